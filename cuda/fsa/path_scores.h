@@ -1,0 +1,121 @@
+// Sums over the paths of acyclic automata, and their gradients, in O(states + arcs).
+#pragma once
+
+#include "fsa/graphs.h"
+
+namespace fsa {
+
+struct Tropical {
+  static constexpr bool kSums = false;
+};
+struct Log {
+  static constexpr bool kSums = true;
+};
+
+// One direction through a batch. Backward scores pull over leaving arcs, last level first;
+// forward scores pull over the reversed batch, first level first.
+struct Sweep {
+  Graphs graphs;
+  Span<const int> arcs;  // [position in `graphs`] -> arc; empty when they are the same
+  Span<const int> order;  // As FindLevels leaves them.
+  Span<const int> level_ends;
+  Span<const int> num_levels;
+  int backward;
+
+  KERNEL int arc(int64 position) const { return arcs.size() ? arcs[position] : int(position); }
+
+  // Calls `visit(crew, state, positions)` level by level, with a barrier after each level.
+  template <class Visit>
+  KERNEL void each_state(Team& team, bool last_level_first, Visit visit) const {
+    const Graph graph = graphs[team.index];
+    const Span<const int> ends = graph.own(level_ends);
+    const int count = num_levels[team.index];
+    for (int step = 0; step < count; ++step) {
+      const int level = last_level_first ? count - 1 - step : step;
+      const Span<const int> states = graph.own(order).slice(level ? ends[level - 1] : 0, ends[level]);
+      each_range(
+          team, states.size(), [&](int64 i) { return graph.arcs(states[i]); },
+          [&](auto& crew, int64 i, Range positions) { visit(crew, states[i], positions); });
+    }
+  }
+};
+
+// The score through an arc. No path stays no path, even over an arc of +inf or NaN.
+KERNEL double extend(double path, double arc) { return path == -infinity() ? path : path + arc; }
+
+// Each state pulls from its neighbours, so each score has one writer.
+template <class Score, class Semiring>
+struct PathScores {
+  Sweep sweep;
+  Span<const Score> scores;  // [arc]
+  Span<double> state_scores;  // [state]
+  Span<int> best_arcs;  // [state] tropical only: the last of its best arcs, or -1
+
+  KERNEL void operator()(Team& team) const {
+    const Graph graph = sweep.graphs[team.index];
+    const Span<double> own = graph.own(state_scores);
+    const int origin = sweep.backward ? graph.final_state() : 0;
+    sweep.each_state(team, sweep.backward, [&](auto& crew, int state, Range positions) {
+      const auto through = [&](int64 i) { return extend(own[sweep.graphs.dests[i]], scores[sweep.arc(i)]); };
+      double total = -infinity();
+      EACH_IN(crew, i, positions.begin, positions.end) total = Max()(total, through(i));
+      total = crew.reduce(total, Max());
+      if constexpr (Semiring::kSums) {
+        if (positions.size() > 1 && fabs(total) < infinity()) {
+          double sum = 0;
+          EACH_IN(crew, i, positions.begin, positions.end) sum += exp(through(i) - total);
+          total += log(crew.reduce(sum, Plus()));
+        }
+      } else {
+        int best = -1;
+        EACH_IN(crew, i, positions.begin, positions.end)
+          if (total > -infinity() && through(i) == total) best = larger(best, sweep.arc(i));
+        best = crew.reduce(best, Max());
+        if (crew.rank == 0) graph.own(best_arcs)[state] = best;
+      }
+      if (crew.rank == 0) own[state] = state == origin ? 0.0 : total;
+    });
+  }
+};
+
+// Walks the levels the other way. Each state hands its gradient to its arcs in proportion to their
+// share of its score, and they pass it on. A state with no path has no gradient to give.
+template <class Score, class Semiring>
+struct PathScoresGrad {
+  Sweep sweep;
+  Span<const Score> scores;
+  Span<const double> state_scores;
+  Span<const int> best_arcs;
+  Span<double> state_grads;  // [state] on entry the gradient of `state_scores`; then scratch
+  Span<Score> arc_grads;  // [arc]
+
+  KERNEL void operator()(Team& team) const {
+    const Graph graph = sweep.graphs[team.index];
+    const Span<const double> own = graph.own(state_scores);
+    const Span<double> grads = graph.own(state_grads);
+    sweep.each_state(team, !sweep.backward, [&](auto& crew, int state, Range positions) {
+      const double total = own[state], grad = total == -infinity() ? 0.0 : grads[state];
+      EACH_IN(crew, i, positions.begin, positions.end) {
+        const int arc = sweep.arc(i), neighbour = sweep.graphs.dests[i];
+        double flow = 0;
+        if constexpr (Semiring::kSums) {
+          if (grad != 0) flow = grad * exp(extend(own[neighbour], scores[arc]) - total);
+        } else {
+          if (arc == graph.own(best_arcs)[state]) flow = grad;
+        }
+        arc_grads[arc] = Score(flow);
+        if (flow != 0) atomic_add(grads[neighbour], flow);
+      }
+    });
+  }
+};
+
+#define REGISTER_PATH_SCORES(Score, Semiring) \
+  REGISTER(PathScores<Score, Semiring>);      \
+  REGISTER(PathScoresGrad<Score, Semiring>)
+REGISTER_PATH_SCORES(float, Tropical);
+REGISTER_PATH_SCORES(float, Log);
+REGISTER_PATH_SCORES(double, Tropical);
+REGISTER_PATH_SCORES(double, Log);
+
+}  // namespace fsa

@@ -1,0 +1,57 @@
+#pragma once
+
+#include "fsa/graphs.h"
+
+namespace fsa {
+
+// Finds the property bits that each automaton lacks, and its largest label, in O(states + arcs).
+// Destinations must be in range. The bits are those of fsa/core/properties.py.
+struct Properties {
+  Graphs graphs;
+  Span<const int> labels;
+  Span<int> touched;  // [state] scratch, zero on entry
+  Span<int> lacking;  // [fsa]
+  Span<int> max_labels;  // [fsa]
+
+  enum Bit {
+    kValid = 1, kNonempty = 2, kTopSorted = 4, kAcyclic = 8, kArcSorted = 16,
+    kDeterministic = 32, kEpsilonFree = 64, kAccessible = 128, kCoaccessible = 256,
+  };
+
+  KERNEL void operator()(Team& team) const {
+    const Graph graph = graphs[team.index];
+    const Span<int> entered = graph.own(touched);
+    const int final_state = graph.final_state();
+    int lacks = graph.num_states() == 0 ? kNonempty : 0, max_label = -1;
+    each_arc(team, graph.num_states(), [&](int state) { return leaving(graph, state); }, [&](Leaving from, int arc) {
+      const int dest = graphs.dests[arc], label = labels[arc];
+      max_label = larger(max_label, label);
+      if ((label == -1) != (dest == final_state) || label < -1) lacks |= kValid;
+      if (dest < from.state) lacks |= kTopSorted;
+      if (dest <= from.state) lacks |= kAcyclic;
+      if (label == 0) lacks |= kEpsilonFree;
+      if (dest != from.state) atomic_store(entered[dest], 1);
+      if (arc == from.begin) return;
+      const unsigned previous = labels[arc - 1];
+      if (unsigned(label) <= previous) lacks |= kDeterministic;
+      if (unsigned(label) < previous || (unsigned(label) == previous && dest < graphs.dests[arc - 1]))
+        lacks |= kArcSorted;
+    });
+    EACH(state, graph.num_states()) {
+      if (state != 0 && !entered[state]) lacks |= kAccessible;
+      const Range arcs = graph.arcs(state);
+      int arc = arcs.begin;
+      while (arc < arcs.end && graphs.dests[arc] == state) ++arc;
+      if (state != final_state && arc == arcs.end) lacks |= kCoaccessible;
+    }
+    lacks = team.reduce(lacks, BitOr());
+    max_label = team.reduce(max_label, Max());
+    if (team.rank == 0) {
+      lacking[team.index] = lacks;
+      max_labels[team.index] = max_label;
+    }
+  }
+};
+REGISTER(Properties);
+
+}  // namespace fsa

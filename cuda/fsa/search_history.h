@@ -1,0 +1,145 @@
+// What a beam search remembers of an utterance: layers of tokens, and the links between them.
+// Within a layer they stand in the order that workers arrived, and no result depends on it.
+#pragma once
+
+#include "fsa/frames.h"
+
+namespace fsa {
+
+// A graph state that is alive in one layer.
+struct Token {
+  int state;
+  float score;  // Relative to the layer's best.
+  int mark;  // While pruning: the bits of its slack, which order as ints, and then its new position.
+};
+
+struct Link {
+  int source;
+  int dest;
+  int arc;  // Negative on a link that `allow_partial` made up, and then ordered as its source's state.
+  float gap;
+};
+
+// Where an utterance stands. A search stops and resumes between steps; all zeros is the start.
+struct Progress {
+  int outcome;
+  int step;
+  int pruned_step;
+  int num_tokens;
+  int num_links;
+  int needed;  // The room that was lacking, when something was full.
+  float widening;  // Added to the search beam at the next step.
+};
+
+struct History {
+  Span<Token> tokens;
+  Span<Link> links;
+  Span<int> token_splits;  // [layer + 1]
+  Span<int> link_splits;  // [step + 1]
+
+  KERNEL Range layer(int t) const { return {token_splits[t], token_splits[t + 1]}; }
+  KERNEL Range step(int t) const { return {link_splits[t], link_splits[t + 1]}; }
+
+  // Drops what lies between layers `first` and `last` with a slack over `beam`. Any token of the last
+  // layer may yet win, so each has slack 0; nothing that the final pruning would keep is lost, and
+  // when this runs does not change the lattice. The tokens of layer `first` stay where they are.
+  KERNEL void prune(Team& team, int first, int last, float beam) const {
+    mark_slacks(team, first, last, beam);
+    Range old_tokens = layer(first), old_links{0, link_splits[first]};
+    EACH_IN(team, i, old_tokens.begin, old_tokens.end) tokens[i].mark = int(i);
+    int token_end = old_tokens.end, link_end = old_links.end;
+    // Links learn their new ends before any token moves, since a move overwrites marks.
+    for (int t = first; t < last; ++t) {
+      old_tokens = {old_tokens.end, token_splits[t + 2]};
+      old_links = {old_links.end, link_splits[t + 1]};
+      token_end = pack<int>(
+          team, old_tokens, token_end,
+          [&](int i, int&) {
+            const bool alive = tokens[i].mark != kDead;
+            if (!alive) tokens[i].mark = -1;
+            return alive;
+          },
+          [&](int i, int, int position) { tokens[i].mark = position; });
+      link_end = pack<Link>(
+          team, old_links, link_end, [&](int i, Link& link) { return (link = links[i]).dest >= 0; },
+          [&](int, Link link, int position) {
+            links[position] = {tokens[link.source].mark, tokens[link.dest].mark, link.arc, link.gap};
+          });
+      if (team.rank != 0) continue;
+      token_splits[t + 2] = token_end;
+      link_splits[t + 1] = link_end;
+    }
+    pack<Token>(
+        team, Range{token_splits[first + 1], old_tokens.end}, token_splits[first + 1],
+        [&](int i, Token& token) { return (token = tokens[i]).mark >= 0; },
+        [&](int, Token token, int position) { tokens[position] = token; });
+  }
+
+ private:
+  static constexpr int kDead = kMaxInt;
+
+  // Leaves each token's slack in its mark, and a `dest` of -1 in each link that is to go.
+  KERNEL void mark_slacks(Team& team, int first, int last, float beam) const {
+    EACH_IN(team, i, token_splits[last], token_splits[last + 1]) tokens[i].mark = 0;
+    for (int t = last - 1; t >= first; --t) {
+      EACH_IN(team, i, token_splits[t], token_splits[t + 1]) tokens[i].mark = kDead;
+      team.sync();  // Also publishes the slacks of layer t + 1.
+      EACH_IN(team, i, link_splits[t], link_splits[t + 1]) {
+        Link& link = links[i];
+        const float slack = bit_cast<float>(tokens[link.dest].mark) + link.gap;  // kDead is a NaN.
+        if (slack <= beam) atomic_min(tokens[link.source].mark, bit_cast<int>(slack));
+        else link.dest = -1;
+      }
+    }
+    team.sync();
+  }
+};
+
+struct Histories {
+  Span<Progress> progress;  // [utterance]
+  Span<const int64> room_splits;  // [utterance + 1] room for as many tokens as links
+  Span<Token> tokens;
+  Span<Link> links;
+  Span<int> token_splits;  // [utterance][layer + 1]
+  Span<int> link_splits;  // [utterance][step + 1]
+
+  KERNEL History of(const Utterances& batch, int utterance) const {
+    const int64 begin = room_splits[utterance], end = room_splits[utterance + 1];
+    return {tokens.slice(begin, end), links.slice(begin, end), batch.own(token_splits, utterance, 2),
+            batch.own(link_splits, utterance, 1)};
+  }
+};
+
+// Copies finished histories into one batch, ready to be put in canonical order.
+struct CollectHistories {
+  Utterances batch;
+  Histories histories;
+  Span<const int> state_splits;  // [utterance + 1]
+  Span<const int> arc_splits;  // [utterance + 1]
+  Span<int> layer_splits;  // [layer + 1] -> token; the caller sets the last
+  Span<int> step_splits;  // [step + 1] -> link; the caller sets the last
+  Span<int> states;  // [token]
+  Span<int> sources;  // [link] -> token
+  Span<int> dests;  // [link] -> token
+  Span<int> arcs;  // [link]
+
+  KERNEL void operator()(Team& team) const {
+    const int utterance = team.index, first_token = state_splits[utterance], first_link = arc_splits[utterance];
+    const int num_tokens = state_splits[utterance + 1] - first_token;
+    const History history = histories.of(batch, utterance);
+    EACH(t, batch.num_steps(utterance) + 1)
+      batch.own(layer_splits, utterance, 1)[t] = first_token + (num_tokens ? history.token_splits[t] : 0);
+    EACH(t, batch.num_steps(utterance))
+      batch.own(step_splits, utterance, 0)[t] = first_link + (num_tokens ? history.link_splits[t] : 0);
+    EACH(i, num_tokens) states[first_token + i] = history.tokens[i].state;
+    EACH(i, arc_splits[utterance + 1] - first_link) {
+      const Link link = history.links[i];
+      sources[first_link + i] = first_token + link.source;
+      dests[first_link + i] = first_token + link.dest;
+      arcs[first_link + i] = link.arc;
+    }
+  }
+};
+REGISTER(CollectHistories);
+
+}  // namespace fsa

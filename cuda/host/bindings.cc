@@ -1,0 +1,98 @@
+// Graph construction for Python. Arrays come in as NumPy views of valid automata, and go out as
+// NumPy arrays that own their memory. The GIL is released for the work.
+#include <pybind11/numpy.h>
+#include <pybind11/pybind11.h>
+#include <pybind11/stl.h>
+
+#include <optional>
+
+#include "host/arpa.h"
+#include "host/determinize.h"
+#include "host/intersect.h"
+#include "host/remove_epsilon.h"
+#include "host/text.h"
+
+namespace py = pybind11;
+
+namespace fsa::host {
+namespace {
+
+using Ints = py::array_t<int, py::array::c_style>;
+using Doubles = py::array_t<double, py::array::c_style>;
+
+struct Batch {
+  Ints state_splits, arc_splits, dests, labels;
+  std::optional<Doubles> scores;
+
+  int size() const { return int(state_splits.size()) - 1; }
+  Automaton operator[](int fsa) const {
+    const int* const states = state_splits.data() + fsa;
+    return {states[1] - states[0], arc_splits.data() + states[0], dests.data(), labels.data(),
+            scores ? scores->data() : nullptr};
+  }
+};
+
+template <class T>
+py::array_t<T> give(Buffer<T>& buffer) {
+  const py::ssize_t size = buffer.size();
+  if (size == 0) return py::array_t<T>(0);
+  T* const data = buffer.release();
+  return py::array_t<T>(size, data, py::capsule(data, [](void* memory) { std::free(memory); }));
+}
+
+py::tuple give(Rows& rows) { return py::make_tuple(give(rows.splits), give(rows.values)); }
+
+py::tuple give(Builder& out) {
+  return py::make_tuple(give(out.state_splits), give(out.arc_splits), give(out.dests), give(out.labels));
+}
+
+template <class Work>
+auto without_gil(Work work) {
+  py::gil_scoped_release released;
+  return work();
+}
+
+py::tuple intersect(const Batch& a, const Batch& b, const std::vector<std::pair<int, int>>& pairs) {
+  Intersection result;
+  without_gil([&] { for (auto [i, j] : pairs) result.add(a[i], b[j]); });
+  return py::make_tuple(give(result.out), give(result.a_map), give(result.b_map));
+}
+
+py::tuple determinize(const Batch& fsas, const Ints& carried, bool push_log_sums) {
+  Determinization result(carried.data(), push_log_sums);
+  without_gil([&] { for (int i = 0; i < fsas.size(); ++i) result.add(fsas[i]); });
+  return py::make_tuple(give(result.out), give(result.scores), give(result.arc_map));
+}
+
+py::tuple remove_epsilon(const Batch& fsas) {
+  EpsilonRemoval result;
+  without_gil([&] { for (int i = 0; i < fsas.size(); ++i) result.add(fsas[i]); });
+  return py::make_tuple(give(result.out), give(result.arc_map));
+}
+
+py::tuple parse_text(std::string_view text, bool openfst, int num_aux, int num_ragged) {
+  TextParser parsed = without_gil([&] { return TextParser(text, openfst, num_aux, num_ragged); });
+  py::list ragged;
+  for (Rows& rows : parsed.ragged_labels) ragged.append(give(rows));
+  return py::make_tuple(parsed.num_states, give(parsed.sources), give(parsed.dests), give(parsed.labels),
+                        give(parsed.scores), give(parsed.aux_labels), ragged);
+}
+
+py::tuple parse_arpa(std::string_view text) {
+  ArpaParser parsed = without_gil([&] { return ArpaParser(text); });
+  return py::make_tuple(parsed.vocabulary, give(parsed.parents), give(parsed.words), give(parsed.scores),
+                        give(parsed.backoffs), parsed.declared_counts, parsed.counts);
+}
+
+}  // namespace
+
+void bind(py::module_& module) {
+  py::class_<Batch>(module, "Batch").def(py::init<Ints, Ints, Ints, Ints, std::optional<Doubles>>());
+  module.def("intersect", &intersect);
+  module.def("determinize", &determinize);
+  module.def("remove_epsilon", &remove_epsilon);
+  module.def("parse_text", &parse_text);
+  module.def("parse_arpa", &parse_arpa);
+}
+
+}  // namespace fsa::host

@@ -1,0 +1,65 @@
+#pragma once
+
+#include <algorithm>
+#include <cstdint>
+#include <cstdlib>
+#include <new>
+#include <stdexcept>
+#include <string>
+#include <utility>
+
+namespace fsa::host {
+
+constexpr int64_t kMaxElements = INT32_MAX;
+
+// A growing array of plain values. It grows with realloc, which moves large blocks by remapping
+// them, so that unlike a vector it never holds two copies; and NumPy can take over its memory.
+template <class T>
+class Buffer {
+ public:
+  Buffer() = default;
+  Buffer(Buffer&& other) noexcept
+      : data_(std::exchange(other.data_, nullptr)), size_(std::exchange(other.size_, 0)),
+        capacity_(std::exchange(other.capacity_, 0)) {}
+  ~Buffer() { std::free(data_); }
+
+  int size() const { return int(size_); }
+  T* data() const { return data_; }
+  T& operator[](int64_t i) const { return data_[i]; }
+  void truncate(int size) { size_ = size; }
+
+  void push(T value) {
+    if (size_ == capacity_) grow();
+    data_[size_++] = value;
+  }
+
+  // The caller frees the memory.
+  T* release() {
+    size_ = capacity_ = 0;
+    return std::exchange(data_, nullptr);
+  }
+
+ private:
+  __attribute__((noinline)) void grow() {
+    if (size_ == kMaxElements)
+      throw std::runtime_error("the result has more than " + std::to_string(kMaxElements) + " elements, which is the limit");
+    const int64_t capacity = std::min(kMaxElements, capacity_ + capacity_ / 2 + 16);
+    T* const data = static_cast<T*>(std::realloc(data_, capacity * sizeof(T)));
+    if (!data) throw std::bad_alloc();
+    data_ = data;
+    capacity_ = capacity;
+  }
+
+  T* data_ = nullptr;
+  int64_t size_ = 0, capacity_ = 0;
+};
+
+// Rows of integers, built one row at a time.
+struct Rows {
+  Buffer<int> splits, values;
+
+  Rows() { splits.push(0); }
+  void end_row() { splits.push(values.size()); }
+};
+
+}  // namespace fsa::host

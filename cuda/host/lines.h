@@ -1,0 +1,89 @@
+#pragma once
+
+#include <charconv>
+#include <cmath>
+#include <stdexcept>
+#include <string>
+#include <string_view>
+#include <vector>
+
+namespace fsa::host {
+
+// Splits UTF-8 text into lines, and lines into fields at spaces and tabs. Blank lines are skipped.
+class Lines {
+ public:
+  std::vector<std::string_view> fields;
+
+  // With `split_brackets`, [ and ] are fields of their own even with no space around them.
+  Lines(std::string_view text, bool split_brackets) : rest_(text), split_brackets_(split_brackets) {}
+
+  bool next() {
+    fields.clear();
+    while (fields.empty() && !rest_.empty()) {
+      const size_t end = std::min(rest_.find('\n'), rest_.size());
+      split(rest_.substr(0, end));
+      rest_.remove_prefix(std::min(end + 1, rest_.size()));
+      ++number_;
+    }
+    return !fields.empty();
+  }
+
+  [[noreturn]] void fail(const std::string& why) const {
+    throw std::invalid_argument("line " + std::to_string(number_) + ": " + why);
+  }
+
+  // The field in quotes, cut short between two characters if it is long.
+  static std::string quote(std::string_view field) {
+    size_t size = std::min<size_t>(field.size(), 40);
+    while (size < field.size() && (field[size] & 0xc0) == 0x80) ++size;
+    std::string shown(field.substr(0, size));
+    for (char& c : shown)
+      if (static_cast<unsigned char>(c) < ' ') c = '?';
+    return "'" + shown + (size < field.size() ? "...'" : "'");
+  }
+
+  template <class T>
+  static bool parse(std::string_view field, T& value) {
+    if (field.size() > 1 && field[0] == '+' && field[1] != '-') field.remove_prefix(1);
+    const auto [end, error] = std::from_chars(field.data(), field.data() + field.size(), value);
+    return error == std::errc() && end == field.data() + field.size();
+  }
+
+  int integer(size_t field, const char* what) const {
+    int value = 0;
+    if (!parse(at(field, what), value)) fail(std::string(what) + " must be a 32-bit integer, not " + quote(fields[field]));
+    return value;
+  }
+
+  double real(size_t field, const char* what) const {
+    double value = 0;
+    if (!parse(at(field, what), value) || std::isnan(value))
+      fail(std::string(what) + " must be a number, not " + quote(fields[field]));
+    return value;
+  }
+
+  std::string_view at(size_t field, const char* what) const {
+    if (field >= fields.size()) fail(std::string(what) + " is missing after " + std::to_string(fields.size()) + " fields");
+    return fields[field];
+  }
+
+ private:
+  static bool is_space(char c) { return c == ' ' || c == '\t' || c == '\r'; }
+  bool is_bracket(char c) const { return split_brackets_ && (c == '[' || c == ']'); }
+
+  void split(std::string_view line) {
+    for (size_t begin = 0, end; begin < line.size(); begin = end) {
+      end = begin + 1;
+      if (is_space(line[begin])) continue;
+      if (!is_bracket(line[begin]))
+        while (end < line.size() && !is_space(line[end]) && !is_bracket(line[end])) ++end;
+      fields.push_back(line.substr(begin, end - begin));
+    }
+  }
+
+  std::string_view rest_;
+  const bool split_brackets_;
+  int64_t number_ = 0;
+};
+
+}  // namespace fsa::host

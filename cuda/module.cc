@@ -1,0 +1,40 @@
+// The extension `ragged._native`. It includes nothing of torch: kernels get pointers and sizes.
+#include <pybind11/pybind11.h>
+#include <pybind11/stl.h>
+
+#include "team/team.h"
+
+namespace py = pybind11;
+
+namespace fsa {
+
+namespace host {
+void bind(py::module_& module);
+}
+
+// Header name -> text. setup.py generates the definition from the headers that it compiles.
+std::map<std::string, std::string> kernel_text();
+
+}  // namespace fsa
+
+PYBIND11_MODULE(_native, module) {
+  // Recipes catch RuntimeError, shrink the problem and try again.
+  py::register_local_exception_translator([](std::exception_ptr error) {
+    try {
+      if (error) std::rethrow_exception(error);
+    } catch (const std::bad_alloc&) {
+      PyErr_SetString(PyExc_RuntimeError, "out of memory while building a graph; try a smaller one");
+    }
+  });
+
+  py::class_<fsa::KernelEntry>(module, "HostKernel")
+      .def_readonly("argument_bytes", &fsa::KernelEntry::argument_bytes)
+      .def("__call__", [](const fsa::KernelEntry& kernel, std::string_view arguments, int teams, int threads) {
+        if (arguments.size() != kernel.argument_bytes) throw std::logic_error("a kernel's arguments have the wrong size");
+        py::gil_scoped_release released;
+        kernel.run(arguments.data(), teams, threads);
+      });
+  module.def("host_kernels", [] { return fsa::kernel_table(); });
+  module.def("kernel_text", &fsa::kernel_text);
+  fsa::host::bind(module);
+}

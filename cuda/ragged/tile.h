@@ -1,0 +1,40 @@
+// Shares a ragged array among teams by elements and rows together, so that neither one huge row
+// nor a million empty ones falls to a single team.
+#pragma once
+
+#include "team/share.h"
+
+namespace fsa {
+
+// A team's stretch of the sequence "row 0's elements, end of row 0, row 1's elements, ...".
+struct Tile {
+  Span<const int> splits;
+  Range rows;      // The rows that end here. Row `rows.end`, if there is one, may begin here.
+  Range elements;
+
+  KERNEL Tile(const Team& team, Span<const int> row_splits) : splits(row_splits) {
+    const int num_rows = int(splits.size() - 1);
+    const int64 work = int64(num_rows) + splits[num_rows];
+    const int64 begin = share_begin(team, team.index, work), end = share_begin(team, team.index + 1, work);
+    const auto rows_before = [&](int64 step) {
+      return first_where(0, num_rows, [&](int row) { return int64(splits[row + 1]) + row >= step; });
+    };
+    rows = {rows_before(begin), rows_before(end)};
+    elements = {int(begin - rows.begin), int(end - rows.end)};
+  }
+
+  // Calls `visit(crew, row, range)` for the part of each row that lies here, the unfinished one too.
+  template <class Visit>
+  KERNEL void each_part(Team& team, Visit visit) const {
+    const int count = smaller(rows.end + 1, int(splits.size() - 1)) - rows.begin;
+    each_range(
+        team, count,
+        [&](int64 i) {
+          const int64 row = rows.begin + i;
+          return Range{larger(splits[row], elements.begin), smaller(splits[row + 1], elements.end)};
+        },
+        [&](auto& crew, int64 i, Range part) { visit(crew, int(rows.begin + i), part); });
+  }
+};
+
+}  // namespace fsa

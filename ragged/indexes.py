@@ -1,0 +1,155 @@
+"""Flat index arithmetic: row splits, row ids, and gathering through maps in which -1 means "nothing"."""
+
+from functools import lru_cache
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from ragged.launch import C_NAMES, eager, launch, teams_for
+
+MAX_ELEMENTS = 2**31 - 1
+
+_BITS = {1: torch.uint8, 2: torch.int16, 4: torch.int32, 8: torch.int64}
+
+
+def empty_ints(size: int, device: torch.device) -> Tensor:
+    return torch.empty(size, dtype=torch.int32, device=device)
+
+
+def zero_ints(size: int, device: torch.device) -> Tensor:
+    return torch.zeros(size, dtype=torch.int32, device=device)
+
+
+def count_up(size: int, device: torch.device) -> Tensor:
+    return torch.arange(size, dtype=torch.int32, device=device)
+
+
+def check_size(size: int, what: str) -> int:
+    if size > MAX_ELEMENTS:
+        raise RuntimeError(f"the result would have {size:,} {what}; the limit is {MAX_ELEMENTS:,}")
+    return size
+
+
+def check_same_device(**devices: torch.device) -> None:
+    if len(set(devices.values())) > 1:
+        raise ValueError("mixed devices: " + ", ".join(f"{name} is on {device}" for name, device in devices.items()))
+
+
+def first_true(mask: Tensor) -> int:
+    return int(mask.nonzero()[0, 0])
+
+
+def as_ints(tensor: Tensor, name: str) -> Tensor:
+    """A caller's 1-D int32 or int64 tensor as contiguous int32, which may be the tensor itself."""
+    if not isinstance(tensor, Tensor) or tensor.dtype not in (torch.int32, torch.int64):
+        raise TypeError(f"{name} must be an int32 or int64 tensor, not {getattr(tensor, 'dtype', type(tensor))}")
+    if tensor.ndim != 1:
+        raise ValueError(f"{name} must have one dimension, not the shape {list(tensor.shape)}")
+    narrow = tensor.int().contiguous()
+    if tensor.dtype == torch.int64 and not torch.equal(narrow.long(), tensor):
+        position = first_true(narrow != tensor)
+        raise IndexError(f"{name}[{position}] is {int(tensor[position])}, out of the range of int32")
+    return narrow
+
+
+def check_range(indexes: Tensor, size: int, name: str, lowest: int = -1) -> None:
+    if indexes.numel() == 0:
+        return
+    least, most = indexes.aminmax()
+    if int(least) < lowest or int(most) >= size:
+        position = first_true((indexes < lowest) | (indexes >= size))
+        raise IndexError(f"{name}[{position}] is {int(indexes[position])}, out of range for a size of {size}")
+
+
+def splits_from_sizes(sizes: Tensor, what: str = "elements") -> tuple[Tensor, int]:
+    """Row splits for rows of these sizes (or bools), and the total, which must fit in 32 bits."""
+    splits = empty_ints(len(sizes) + 1, sizes.device)
+    splits[0] = 0
+    if sizes.dtype == torch.bool:
+        torch.cumsum(sizes, 0, dtype=torch.int32, out=splits[1:])
+        return splits, int(splits[-1])
+    total = check_size(int(sizes.sum()), what)
+    torch.cumsum(sizes, 0, dtype=torch.int32, out=splits[1:])
+    return splits, total
+
+
+def splits_from_ids(row_ids: Tensor, num_rows: int) -> Tensor:
+    return torch.searchsorted(row_ids, count_up(num_rows + 1, row_ids.device), out_int32=True)
+
+
+def ranges(splits: Tensor, total: int, starts: Tensor | None, step: int) -> Tensor:
+    """Fill row r with starts[r], starts[r] + step, ... With no `starts` and a step of 0, these are row ids."""
+    out = empty_ints(total, splits.device)
+    teams = teams_for(len(splits) - 1 + total, splits.device)
+    launch("Ranges", splits.device, teams, splits=splits, starts=starts, step=step, out=out)
+    return out
+
+
+def true_positions(mask: Tensor) -> Tensor:
+    return mask.nonzero().flatten().int()
+
+
+def inverse(indexes: Tensor, size: int) -> Tensor:
+    """Where each of `size` items stands in `indexes`, which holds none twice; -1 for those absent."""
+    positions = torch.full((size,), -1, dtype=torch.int32, device=indexes.device)
+    positions[indexes] = count_up(len(indexes), indexes.device)
+    return positions
+
+
+@lru_cache(maxsize=64, typed=True)
+def _bits_of(value: float, dtype: torch.dtype) -> int:
+    return int(torch.tensor(value, dtype=dtype, device="cpu").view(_BITS[dtype.itemsize]))
+
+
+def _gather(source: Tensor, indexes: Tensor, filler: float, checked: bool) -> Tensor:
+    bits, device = _BITS[source.dtype.itemsize], source.device
+    out = source.new_empty((len(indexes), *source.shape[1:]))
+    teams = teams_for(out.numel(), device)
+    failed = empty_ints(teams, device)
+    launch(
+        f"Gather<{C_NAMES[bits]}>",
+        device,
+        teams,
+        source=source.detach().resolve_conj().resolve_neg().contiguous().view(bits),
+        indexes=indexes,
+        num_rows=len(source),
+        width=source.shape[1:].numel(),
+        filler=_bits_of(filler, source.dtype),
+        out=out.view(bits),
+        failed=failed,
+    )
+    if checked and (teams == 0 or failed.any()):
+        check_range(indexes, len(source), "index")
+    return out
+
+
+class _Gather(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, source: Tensor, indexes: Tensor, filler: float, checked: bool) -> Tensor:
+        ctx.save_for_backward(indexes.clone() if indexes.is_inference() else indexes)
+        ctx.num_rows = len(source)
+        return _gather(source, indexes, filler, checked)
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, None, None, None]:
+        (indexes,) = ctx.saved_tensors
+        sums = grad.new_zeros((ctx.num_rows + 1, *grad.shape[1:]))  # Row 0 takes what -1 gathered.
+        return sums.index_add_(0, indexes + 1, grad)[1:], None, None, None
+
+
+def gather(source: Tensor, indexes: Tensor, filler: float = 0, *, checked: bool = False) -> Tensor:
+    """`index_select` for maps of our own, which needs no wait for the device to report a bad index."""
+    if source.requires_grad and torch.is_grad_enabled():
+        return _Gather.apply(source, indexes, filler, checked)
+    return _gather(source, indexes, filler, checked)
+
+
+@eager
+def index_select(src: Tensor, index: Tensor, default_value: float = 0) -> Tensor:
+    """`src[index]` along the first dimension, with `default_value` where the index is -1. Differentiable."""
+    index = as_ints(index, "index")
+    check_same_device(src=src.device, index=index.device)
+    if src.ndim == 0:
+        raise ValueError("src must have at least one dimension")
+    return gather(src, index, default_value, checked=True)

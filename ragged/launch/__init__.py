@@ -1,0 +1,7 @@
+"""The kernel launcher. It is internal to `ragged` and `fsa`, and may change in any release."""
+
+from ragged.launch.eager import eager
+from ragged.launch.launcher import lanes_for, launch, teams_for
+from ragged.launch.signature import C_NAMES, words_in
+
+__all__ = ["C_NAMES", "eager", "lanes_for", "launch", "teams_for", "words_in"]

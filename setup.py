@@ -1,0 +1,62 @@
+"""Builds the extension `ragged._native`. Everything else is declared in pyproject.toml."""
+
+import tempfile
+from pathlib import Path
+
+from pybind11.setup_helpers import ParallelCompile, Pybind11Extension, build_ext
+from setuptools import setup
+from setuptools.errors import CompileError, LinkError
+
+HEADERS = sorted(Path("cuda").glob("*/*.h"))
+
+
+def embedded_kernel_text() -> str:
+    """C++ that holds the kernel headers as strings, which NVRTC compiles on a GPU's first use."""
+    entries = "".join(
+        f'{{"{header.parent.name}/{header.name}", R"kernel({header.read_text(encoding="utf-8")})kernel"}},\n'
+        for header in HEADERS
+        if header.parent.name != "host"
+    )
+    return (
+        "#include <map>\n#include <string>\n"
+        f"namespace fsa {{ std::map<std::string, std::string> kernel_text() {{ return {{\n{entries}}}; }} }}\n"
+    )
+
+
+class BuildNative(build_ext):
+    def has_openmp(self) -> bool:
+        with tempfile.TemporaryDirectory() as folder:
+            probe = Path(folder, "probe.cc")
+            probe.write_text("#include <omp.h>\nint main() { return omp_get_max_threads(); }\n")
+            try:
+                objects = self.compiler.compile([str(probe)], folder, extra_postargs=["-fopenmp"])
+                self.compiler.link_executable(objects, "probe", folder, extra_postargs=["-fopenmp"])
+            except (CompileError, LinkError):
+                return False
+        return True
+
+    def build_extension(self, ext: Pybind11Extension) -> None:
+        generated = Path(self.build_temp, "kernel_text.cc")
+        generated.parent.mkdir(parents=True, exist_ok=True)
+        text = embedded_kernel_text()
+        if not generated.exists() or generated.read_text(encoding="utf-8") != text:
+            generated.write_text(text, encoding="utf-8")
+        ext.sources = [*ext.sources, str(generated)]
+        if self.has_openmp():
+            ext.extra_compile_args.append("-fopenmp")
+            ext.extra_link_args.append("-fopenmp")
+        super().build_extension(ext)
+
+
+native = Pybind11Extension(
+    "ragged._native",
+    ["cuda/host/bindings.cc", "cuda/kernels.cc", "cuda/module.cc"],
+    include_dirs=["cuda"],
+    depends=[str(header) for header in HEADERS],
+    cxx_std=17,
+    # Fused multiply-add would round differently from one build to the next, and so move beams' edges.
+    extra_compile_args=["-O3", "-ffp-contract=off", "-fno-math-errno", "-fno-wrapv"],
+)
+
+with ParallelCompile():
+    setup(ext_modules=[native], cmdclass={"build_ext": BuildNative})
