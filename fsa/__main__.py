@@ -1,0 +1,5 @@
+import sys
+
+from fsa.cli.main import main
+
+sys.exit(main())

@@ -1,0 +1,1 @@
+"""Algorithms on automata, one to a file."""

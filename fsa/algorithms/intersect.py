@@ -1,0 +1,95 @@
+"""Intersection and composition. Inputs need not be sorted, and results are not connected."""
+
+from typing import Any
+
+from torch import Tensor
+
+from fsa.algorithms.product import Product, Side, product
+from fsa.core.attributes import Origin, carry
+from fsa.core.fsa import Fsa, fit_labels, plain_aux_labels
+from fsa.core.properties import survey
+from ragged.indexes import as_ints, check_range, check_same_device, count_up, gather, zero_ints
+from ragged.launch import eager
+
+
+def _side(fsa: Fsa, chosen: Tensor) -> Side:
+    return Side(fsa._structure, fsa.labels, fsa.properties, chosen)
+
+
+def _paired(a: Fsa, b: Fsa) -> tuple[Tensor, Tensor, bool]:
+    """Which member of each input goes into each output, and whether the result is a batch."""
+    check_same_device(a_fsa=a.device, b_fsa=b.device)
+    sizes = a._structure.num_fsas, b._structure.num_fsas
+    count = sizes[1] if sizes[0] == 1 else sizes[0]
+    if sizes[1] not in (1, count):
+        raise ValueError(
+            f"the batches must be of one size, or one of them of size 1, but have {sizes[0]} and {sizes[1]}"
+        )
+    a_chosen, b_chosen = ((zero_ints if size == 1 else count_up)(count, a.device) for size in sizes)
+    return a_chosen, b_chosen, a._structure.batched or b._structure.batched
+
+
+def _intersection(a: Fsa, b: Fsa, found: Product, ret_arc_maps: bool) -> Any:
+    result = carry(found.structure, found.labels, Origin(a, found.a_map), Origin(b, found.b_map))
+    return (result, found.a_map.clone(), found.b_map.clone()) if ret_arc_maps else result
+
+
+@eager
+def intersect(a_fsa: Fsa, b_fsa: Fsa, treat_epsilons_specially: bool = True, ret_arc_maps: bool = False) -> Any:
+    """An automaton with one path for each pair of paths that have the same labels, their scores added.
+
+    Batches pair off, or one of size 1 serves all. Without `treat_epsilons_specially`, 0 is an ordinary
+    label; with it, inputs that have epsilons are intersected on the CPU. With `ret_arc_maps`, returns
+    (result, a's arc map, b's arc map), in which -1 means that this side did not move.
+    """
+    a_chosen, b_chosen, batched = _paired(a_fsa, b_fsa)
+    found = product(_side(a_fsa, a_chosen), _side(b_fsa, b_chosen), batched, treat_epsilons_specially)
+    return _intersection(a_fsa, b_fsa, found, ret_arc_maps)
+
+
+@eager
+def intersect_device(
+    a_fsas: Fsa, b_fsas: Fsa, b_to_a_map: Tensor, sorted_match_a: bool = False, ret_arc_maps: bool = False
+) -> Any:
+    """Intersect each `b_fsas[i]` with `a_fsas[b_to_a_map[i]]`, with 0 as an ordinary label, on their device.
+
+    `sorted_match_a` makes no difference: matching always searches sorted arcs.
+    """
+    b_to_a_map = as_ints(b_to_a_map, "b_to_a_map")
+    check_same_device(a_fsas=a_fsas.device, b_fsas=b_fsas.device, b_to_a_map=b_to_a_map.device)
+    count = b_fsas._structure.num_fsas
+    if len(b_to_a_map) != count:
+        raise ValueError(f"b_to_a_map needs an entry for each of {count} automata in b_fsas, but has {len(b_to_a_map)}")
+    check_range(b_to_a_map, a_fsas._structure.num_fsas, "b_to_a_map", lowest=0)
+    a, b = _side(a_fsas, b_to_a_map), _side(b_fsas, count_up(count, b_fsas.device))
+    return _intersection(a_fsas, b_fsas, product(a, b, batched=True, treat_epsilons_specially=False), ret_arc_maps)
+
+
+@eager
+def compose(a_fsa: Fsa, b_fsa: Fsa, treat_epsilons_specially: bool = True, inner_labels: str | None = None) -> Fsa:
+    """Feed the `aux_labels` of a into the `labels` of b; otherwise as `intersect`.
+
+    The result has a's `labels`, and b's `aux_labels`, or its `labels` if b is an acceptor.
+    `inner_labels` names an attribute in which to keep the labels that were matched.
+    """
+    a_chosen, b_chosen, batched = _paired(a_fsa, b_fsa)
+    a_fsa.properties  # noqa: B018 - raises if an edit has left its labels invalid
+    outputs = fit_labels(a_fsa, plain_aux_labels(a_fsa, "compose"), "aux_labels")
+    a = Side(a_fsa._structure, outputs, survey(a_fsa._structure, outputs).bits, a_chosen)
+    found = product(a, _side(b_fsa, b_chosen), batched, treat_epsilons_specially)
+
+    matched_as = [inner_labels] if inner_labels else []
+    if not hasattr(b_fsa, "aux_labels"):
+        matched_as.append("aux_labels")
+    matched_symbols = getattr(a_fsa, "aux_labels_sym", getattr(b_fsa, "labels_sym", None))
+    result = carry(
+        found.structure,
+        gather(a_fsa.labels, found.a_map),
+        Origin(a_fsa, found.a_map, {"aux_labels": None, "aux_labels_sym": None}),
+        Origin(b_fsa, found.b_map, {"labels_sym": None}),
+    )
+    for i, name in enumerate(matched_as):
+        setattr(result, name, found.labels.clone() if i else found.labels)
+        if matched_symbols is not None:
+            setattr(result, f"{name}_sym", matched_symbols)
+    return result

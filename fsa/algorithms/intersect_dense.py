@@ -1,0 +1,101 @@
+"""The exact lattice of a graph and a network's output."""
+
+import warnings
+
+import torch
+from torch import Tensor
+
+from fsa.algorithms.lattice import Utterances, checked_beam
+from fsa.core.dense import DenseFsaVec
+from fsa.core.fsa import Fsa
+from fsa.core.structure import Structure
+from ragged.indexes import MAX_ELEMENTS, count_up, empty_ints, gather, ranges, splits_from_sizes, zero_ints
+from ragged.launch import eager, launch
+from ragged.reduce import sum_rows
+
+_WIDEST_RETRY_BEAM = 64.0
+_NARROWEST_RETRY_BEAM = 1e-3
+
+
+@eager
+def intersect_dense(
+    a_fsas: Fsa,
+    b_fsas: DenseFsaVec,
+    output_beam: float,
+    max_states: int = 15_000_000,
+    max_arcs: int = 1_073_741_824,
+    a_to_b_map: Tensor | None = None,
+    seqframe_idx_name: str | None = None,
+    frame_idx_name: str | None = None,
+) -> Fsa:
+    """For each segment, a lattice of every arc on a path within `output_beam` of the best. Differentiable.
+
+    Label 0 is an ordinary symbol, the blank. One graph may serve all segments; or there is one for each;
+    or graph i meets segment `a_to_b_map[i]`. This takes 16 bytes for each frame and graph state, so
+    large graphs want `intersect_dense_pruned`. A lattice past `max_states` or `max_arcs` has its beam
+    narrowed, with a warning. `frame_idx_name` and `seqframe_idx_name` name attributes to hold each
+    arc's frame within its segment, and its row of `b_fsas.scores`.
+    """
+    batch = Utterances(a_fsas, b_fsas, a_to_b_map)
+    device = batch.device
+    trellis = _empty_trellis(batch, checked_beam(output_beam, "output_beam"))
+    layers = batch.step_splits + count_up(batch.count + 1, device)  # [utterance + 1] -> layer
+    outcomes = empty_ints(batch.count, device)
+    while True:
+        launch("MeasureLattice", device, batch.count, batch=batch.arguments, trellis=trellis, outcomes=outcomes)
+        batch.check(outcomes.tolist())
+        too_large = sum_rows(layers, trellis["num_states"].long()) > max_states
+        too_large |= sum_rows(batch.step_splits, trellis["num_arcs"].long()) > max_arcs
+        if not too_large.any():
+            break
+        _narrow(trellis["beams"], too_large, f"max_states={max_states} or max_arcs={max_arcs}")
+
+    layer_splits, num_states = splits_from_sizes(trellis["num_states"], "states")
+    step_arc_splits, num_arcs = splits_from_sizes(trellis["num_arcs"], "arcs")
+    arc_splits, dests, arc_map = (empty_ints(size, device) for size in (num_states + 1, num_arcs, num_arcs))
+    arc_splits[-1] = num_arcs
+    launch(
+        "FillLattice",
+        device,
+        batch.num_steps,
+        batch=batch.arguments,
+        trellis=trellis,
+        utterance_of=ranges(batch.step_splits, batch.num_steps, None, 0),
+        layer_splits=layer_splits,
+        step_arc_splits=step_arc_splits,
+        arc_splits=arc_splits,
+        dests=dests,
+        arc_map=arc_map,
+    )
+    del trellis
+    structure = Structure.of(gather(layer_splits, layers), arc_splits, dests)
+    return batch.lattice(structure, arc_map, step_arc_splits, seqframe_idx_name, frame_idx_name)
+
+
+def _empty_trellis(batch: Utterances, beam: float) -> dict[str, Tensor]:
+    device = batch.device
+    cells = (batch.step_splits.diff().long() + 1) * batch.num_graph_states
+    total = int(cells.sum())
+    if total > MAX_ELEMENTS:
+        raise RuntimeError(
+            f"intersect_dense needs {total:,} cells, one for each frame and graph state, and the limit is "
+            f"{MAX_ELEMENTS:,}; use intersect_dense_pruned or a smaller batch"
+        )
+    return {
+        "cell_splits": torch.cat([cells.new_zeros(1), cells.cumsum(0)]),
+        "beams": torch.full((batch.count,), beam, dtype=torch.float32, device=device),
+        "forward": torch.empty(total, dtype=torch.float32, device=device),
+        "slack": torch.empty(total, dtype=torch.float32, device=device),
+        "number": empty_ints(total, device),
+        "first_arc": empty_ints(total, device),
+        "best": torch.empty(batch.num_steps + batch.count, dtype=torch.float32, device=device),
+        "num_states": zero_ints(batch.num_steps + batch.count, device),
+        "num_arcs": zero_ints(batch.num_steps, device),
+    }
+
+
+def _narrow(beams: Tensor, too_large: Tensor, limits: str) -> None:
+    if beams[too_large].min() < _NARROWEST_RETRY_BEAM:
+        raise RuntimeError(f"intersect_dense: even the best paths alone exceed {limits}")
+    warnings.warn(f"intersect_dense narrowed output_beam for a lattice that exceeded {limits}", stacklevel=4)
+    beams[too_large] = (beams[too_large] / 2).clamp(max=_WIDEST_RETRY_BEAM)

@@ -1,0 +1,117 @@
+"""What the two dense intersections share: pairing graphs with utterances, and making the result an Fsa."""
+
+import copy
+import enum
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from fsa.core.attributes import from_arc_map
+from fsa.core.dense import DenseFsaVec, steps_of
+from fsa.core.fsa import Fsa, survey_of
+from fsa.core.structure import Structure
+from ragged.indexes import as_ints, check_range, check_same_device, count_up, gather, ranges, zero_ints
+from ragged.shape import select_rows
+
+
+class Outcome(enum.IntEnum):
+    """As in cuda/fsa/frames.h."""
+
+    UNFINISHED = 0
+    FINISHED = 1
+    NO_PATH = 2
+    BAD_LOG_PROB = 3
+    BAD_GRAPH_SCORE = 4
+    HISTORY_FULL = 5
+    SCRATCH_FULL = 6
+
+
+def checked_beam(beam: float, name: str) -> float:
+    """A beam as a finite float32, so that what has an infinite slack is outside it."""
+    if not beam >= 0:
+        raise ValueError(f"{name} must be 0 or more, not {beam}")
+    return min(float(beam), torch.finfo(torch.float32).max)
+
+
+def _one_segment_per_graph(dense: DenseFsaVec, a_to_b_map: Tensor, num_graphs: int) -> tuple[DenseFsaVec, Tensor]:
+    """The segments in `a_to_b_map`, and the row of `dense.scores` for each of their steps."""
+    segments = as_ints(a_to_b_map, "a_to_b_map")
+    if len(segments) != num_graphs:
+        raise ValueError(f"a_to_b_map needs an entry for each of {num_graphs} graphs, but has {len(segments)}")
+    check_range(segments, dense.dim0(), "a_to_b_map", lowest=0)
+    chosen = copy.copy(dense)
+    chosen._duration, chosen._first_rows = dense._duration[segments.cpu()], dense._first_rows[segments.cpu()]
+    return chosen, select_rows([steps_of(dense)[0]], segments.to(dense.device))[1]
+
+
+class Utterances:
+    """The segments of a DenseFsaVec, each with its graph."""
+
+    def __init__(self, graphs: Fsa, dense: DenseFsaVec, a_to_b_map: Tensor | None = None) -> None:
+        if not isinstance(graphs, Fsa) or not isinstance(dense, DenseFsaVec):
+            raise TypeError(f"expected an Fsa and a DenseFsaVec, not {type(graphs)} and {type(dense)}")
+        check_same_device(a_fsas=graphs.device, b_fsas=dense.device)
+        num_graphs = graphs._structure.num_fsas
+        self.seqframes = None  # [step] -> row of the caller's `dense.scores`, where the two differ
+        if a_to_b_map is not None:
+            dense, self.seqframes = _one_segment_per_graph(dense, a_to_b_map, num_graphs)
+        self.graphs, self.dense, self.device, self.count = graphs, dense, graphs.device, dense.dim0()
+        if num_graphs not in (1, self.count):
+            raise ValueError(f"{self.count} segments need one graph, or one each, but a_fsas has {num_graphs}")
+        self.graph_of = (zero_ints if num_graphs == 1 else count_up)(self.count, self.device)
+        self.num_classes = dense._log_probs.shape[2]
+        self._check_labels()
+        self.step_splits, self.step_rows = steps_of(dense)
+        self.num_steps = len(self.step_rows)
+        self.num_graph_states = gather(graphs._structure.state_splits.diff(), self.graph_of)
+        self.arguments: dict[str, Any] = {
+            "graphs": graphs._structure.graphs,
+            "labels": graphs.labels,
+            "scores": graphs.scores.detach().float().contiguous(),
+            "graph_of": self.graph_of,
+            "log_probs": dense._log_probs.detach().float().contiguous(),
+            "num_classes": self.num_classes,
+            "first_rows": dense._first_rows.to(self.device),
+            "step_splits": self.step_splits,
+        }
+
+    def _check_labels(self) -> None:
+        for graph, label in enumerate(survey_of(self.graphs).max_labels):
+            if label >= self.num_classes:
+                raise ValueError(
+                    f"graph {graph} has the label {label}, but the network's output has only "
+                    f"{self.num_classes} classes, for labels 0 to {self.num_classes - 1}"
+                )
+
+    def check(self, outcomes: list[int]) -> None:
+        for segment, outcome in enumerate(outcomes):
+            if outcome == Outcome.BAD_LOG_PROB:
+                raise ValueError(f"log_probs holds NaN or +inf in segment {segment}")
+            if outcome == Outcome.BAD_GRAPH_SCORE:
+                raise ValueError(f"the scores of the graph for segment {segment} hold NaN or +inf, or overflow float32")
+
+    def lattice(
+        self,
+        structure: Structure,
+        arc_map: Tensor,
+        step_arc_splits: Tensor,
+        seqframe_idx_name: str | None,
+        frame_idx_name: str | None,
+    ) -> Fsa:
+        """The Fsa whose arcs, grouped by step, are the graph's arcs in `arc_map` with the frames' scores added."""
+
+        def per_arc(per_step: Tensor | None) -> Tensor:
+            return ranges(step_arc_splits, structure.num_arcs, per_step, 0)
+
+        lattice = from_arc_map(self.graphs, structure, arc_map)
+        # A last step begins at cell 0 and has the label -1, which gathers nothing.
+        cells = per_arc(self.step_rows.clamp(min=0) * self.num_classes).add_(lattice.labels)
+        acoustic = gather(self.dense._log_probs.flatten(), cells)
+        lattice.scores = lattice.scores.to(torch.result_type(lattice.scores, acoustic)).add_(acoustic)
+        if seqframe_idx_name:
+            setattr(lattice, seqframe_idx_name, per_arc(self.seqframes))
+        if frame_idx_name:
+            frames = ranges(self.step_splits, self.num_steps, zero_ints(self.count, self.device), 1)
+            setattr(lattice, frame_idx_name, per_arc(frames))
+        return lattice

@@ -1,0 +1,68 @@
+"""Ordering states so that arcs lead forward."""
+
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from fsa.core.structure import Structure
+from ragged.indexes import empty_ints, first_true, gather, zero_ints
+from ragged.launch import launch
+
+_SELF_LOOP, _LONGER_CYCLE = 1, 2
+_MAX_STATES_SHOWN = 12
+
+
+class Levels(NamedTuple):
+    """What the FindLevels kernel leaves."""
+
+    level_of: Tensor
+    order: Tensor
+    level_ends: Tensor
+    num_levels: Tensor
+    cycles: Tensor
+
+
+def _find_levels(structure: Structure) -> Levels:
+    device, num_states = structure.device, structure.num_states
+    levels = Levels(
+        level_of=torch.full((num_states,), -1, dtype=torch.int32, device=device),
+        order=empty_ints(num_states, device),
+        level_ends=empty_ints(num_states, device),
+        num_levels=empty_ints(structure.num_fsas, device),
+        cycles=empty_ints(structure.num_fsas, device),
+    )
+    waiting = zero_ints(num_states, device)
+    launch("FindLevels", device, structure.num_fsas, graphs=structure.graphs, waiting=waiting, **levels._asdict())
+    return levels
+
+
+def levels_of(structure: Structure, operation: str, allow_self_loops: bool = False) -> Levels:
+    """Levels such that every arc leads to a later one, or a ValueError that names a cycle."""
+    levels = structure.derived(_find_levels)
+    cyclic = levels.cycles & (_LONGER_CYCLE if allow_self_loops else _LONGER_CYCLE | _SELF_LOOP)
+    if cyclic.any():
+        fsa = first_true(cyclic)
+        cycle = _find_cycle(structure, levels, fsa)
+        shown = [*cycle[:_MAX_STATES_SHOWN], *(["..."] if len(cycle) > _MAX_STATES_SHOWN else []), cycle[0]]
+        which = f"automaton {fsa}" if structure.batched else "the automaton"
+        raise ValueError(f"{operation} needs acyclic input, but {which} has the cycle {' -> '.join(map(str, shown))}")
+    return levels
+
+
+def _find_cycle(structure: Structure, levels: Levels, fsa: int) -> list[int]:
+    start = int(structure.state_splits[fsa])
+    sources, dests, own = structure.sources() - start, structure.dests, structure.fsa_of_arcs() == fsa
+    if not levels.cycles[fsa] & _LONGER_CYCLE:
+        return [int(dests[first_true(own & (sources == dests))])]
+    # Each state without a level is entered from another such, so walking backwards must come round.
+    stuck = own & (sources != dests) & (gather(levels.level_of, structure.sources()) < 0)
+    previous = dict(zip(dests[stuck].tolist(), sources[stuck].tolist()))
+    walked: dict[int, int] = {}
+    state = next(iter(previous))
+    while state not in walked:
+        walked[state] = len(walked)
+        state = previous[state]
+    cycle = list(walked)[walked[state] :][::-1]
+    lowest = cycle.index(min(cycle))
+    return cycle[lowest:] + cycle[:lowest]

@@ -1,0 +1,112 @@
+"""Totals over the paths of acyclic automata, in the log or the tropical semiring.
+
+States may be numbered in any order. Sums are always taken in float64, and `use_double_scores`
+chooses the dtype of the result. What lies on no path scores -inf and has a zero gradient.
+"""
+
+import math
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.autograd.function import once_differentiable
+
+from fsa.algorithms.entering import group_entering
+from fsa.algorithms.levels import levels_of
+from fsa.core.fsa import Fsa
+from fsa.core.structure import Structure
+from ragged.indexes import empty_ints, gather
+from ragged.launch import C_NAMES, eager, launch
+
+
+class Sweep:
+    """A pass over a batch: from the start for forward scores, or from the final state for backward ones."""
+
+    def __init__(self, structure: Structure, log_semiring: bool, backward: bool, operation: str) -> None:
+        levels = levels_of(structure, operation)
+        graphs, arcs = (structure.graphs, None) if backward else structure.derived(group_entering)
+        self.structure = structure
+        self.log_semiring = log_semiring
+        self.arguments = {
+            "graphs": graphs,
+            "arcs": arcs,
+            "order": levels.order,
+            "level_ends": levels.level_ends,
+            "num_levels": levels.num_levels,
+            "backward": backward,
+        }
+
+    def launch(self, kernel: str, scores: Tensor, **arguments: Tensor) -> None:
+        name = f"{kernel}<{C_NAMES[scores.dtype]}, {'Log' if self.log_semiring else 'Tropical'}>"
+        scores = scores.detach().contiguous()
+        launch(name, self.structure.device, self.structure.num_fsas, sweep=self.arguments, scores=scores, **arguments)
+
+    def run(self, scores: Tensor) -> tuple[Tensor, Tensor]:
+        """Each state's score, and in the tropical semiring its best arc."""
+        device, num_states = self.structure.device, self.structure.num_states
+        totals = torch.empty(num_states, dtype=torch.float64, device=device)
+        best_arcs = empty_ints(0 if self.log_semiring else num_states, device)
+        self.launch("PathScores", scores, state_scores=totals, best_arcs=best_arcs)
+        return totals, best_arcs
+
+
+class _StateScores(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, scores: Tensor, sweep: Sweep) -> Tensor:
+        totals, best_arcs = sweep.run(scores)
+        ctx.sweep = sweep
+        ctx.save_for_backward(scores, totals, best_arcs)
+        return totals
+
+    @staticmethod
+    @once_differentiable
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, None]:
+        scores, totals, best_arcs = ctx.saved_tensors
+        arc_grads = scores.new_empty(len(scores))
+        ctx.sweep.launch(
+            "PathScoresGrad",
+            scores,
+            state_scores=totals,
+            best_arcs=best_arcs,
+            state_grads=grad.clone(memory_format=torch.contiguous_format),
+            arc_grads=arc_grads,
+        )
+        return arc_grads, None
+
+
+def _sweep(fsa: Fsa, log_semiring: bool, backward: bool, operation: str) -> Tensor:
+    return _StateScores.apply(fsa.scores, Sweep(fsa._structure, log_semiring, backward, operation))
+
+
+def _result(scores: Tensor, use_double_scores: bool) -> Tensor:
+    return scores.to(torch.float64 if use_double_scores else torch.float32)
+
+
+@eager
+def state_scores(fsa: Fsa, use_double_scores: bool, log_semiring: bool, backward: bool) -> Tensor:
+    scores = _sweep(fsa, log_semiring, backward, "get_backward_scores" if backward else "get_forward_scores")
+    return _result(scores.clone(), use_double_scores)  # The caller may edit it; backward needs the original.
+
+
+@eager
+def tot_scores(fsa: Fsa, use_double_scores: bool, log_semiring: bool) -> Tensor:
+    # A log total is swept backward, which needs no entering arcs. A tropical one is swept forward,
+    # so that among tied paths its gradient marks the one that `shortest_path` takes.
+    structure = fsa._structure
+    ends = structure.final_states()
+    if log_semiring:
+        ends = torch.where(ends < 0, -1, structure.state_splits[:-1])
+    totals = gather(_sweep(fsa, log_semiring, log_semiring, "get_tot_scores"), ends, -math.inf)
+    return _result(totals, use_double_scores)
+
+
+@eager
+def arc_post(fsa: Fsa, use_double_scores: bool, log_semiring: bool) -> Tensor:
+    structure = fsa._structure
+    forward = _sweep(fsa, log_semiring, False, "get_arc_post")
+    backward = _sweep(fsa, log_semiring, True, "get_arc_post")
+    totals = gather(gather(forward, structure.final_states()), structure.fsa_of_arcs())
+    before = gather(forward, structure.sources())
+    after = gather(backward, structure.dests + structure.start_of_arcs())
+    on_no_path = (before == -math.inf) | (after == -math.inf) | (fsa.scores == -math.inf)
+    return _result((before + fsa.scores + after - totals).masked_fill(on_no_path, -math.inf), use_double_scores)

@@ -1,0 +1,48 @@
+"""The best path of each automaton."""
+
+from torch import Tensor
+
+from fsa.algorithms.path_scores import Sweep
+from fsa.core.attributes import from_arc_map
+from fsa.core.fsa import Fsa
+from fsa.core.structure import Structure
+from ragged.indexes import empty_ints, first_true, gather, ranges, splits_from_sizes
+from ragged.launch import eager, launch, teams_for
+
+
+def chains(lengths: Tensor) -> Structure:
+    """A batch of linear automata with these numbers of arcs. One with no arcs has no states."""
+    device = lengths.device
+    fsa_arc_splits, num_arcs = splits_from_sizes(lengths, "arcs")
+    state_splits, num_states = splits_from_sizes(lengths + (lengths > 0), "states")
+    arc_splits = empty_ints(num_states + 1, device)
+    arc_splits[:-1] = ranges(state_splits, num_states, fsa_arc_splits, 1)
+    arc_splits[-1] = num_arcs
+    return Structure.of(state_splits, arc_splits, ranges(fsa_arc_splits, num_arcs, lengths.new_ones(len(lengths)), 1))
+
+
+@eager
+def shortest_path(fsa: Fsa, use_double_scores: bool = True) -> Fsa:
+    """The highest-scoring path of each acyclic automaton, as a chain; an empty automaton where there is none.
+
+    Among tied arcs into a state, the later wins. Paths are always compared in float64.
+    """
+    structure, device = fsa._structure, fsa.device
+    totals, best_arcs = Sweep(structure, log_semiring=False, backward=False, operation="shortest_path").run(fsa.scores)
+    if (spoiled := gather(totals, structure.final_states()).isnan()).any():
+        raise ValueError(f"shortest_path: a path of automaton {first_true(spoiled)} has a score that is NaN")
+    paths, lengths = empty_ints(structure.num_states, device), empty_ints(structure.num_fsas, device)
+    launch(
+        "TraceBack",
+        device,
+        teams_for(structure.num_fsas, device),
+        state_splits=structure.state_splits,
+        sources=structure.sources(),
+        best_arcs=best_arcs,
+        paths=paths,
+        lengths=lengths,
+    )
+    path_splits, num_arcs = splits_from_sizes(lengths)
+    arc_map = gather(paths, ranges(path_splits, num_arcs, structure.state_splits[1:] - lengths, 1))
+    best = chains(lengths)
+    return from_arc_map(fsa, structure.like(best.state_splits, best.arc_splits, best.dests), arc_map)

@@ -1,0 +1,99 @@
+"""`fsa demo`: compile a graph, decode real speech, draw a lattice and train through one, with no network."""
+
+import argparse
+import shutil
+import time
+import warnings
+from pathlib import Path
+
+import torch
+from torch import Tensor
+
+import fsa
+from fsa.cli.corpus import Emissions, read_transcripts
+from fsa.cli.decode import LM_SCALE, best_words, search
+from fsa.decoding.errors import WordErrors
+from fsa.graphs.lexicon import WORD_END
+
+DATA = Path(__file__).parent / "demo_data"
+_FRAMES_PER_SECOND = 50
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--picture", default="demo-lattice.svg", metavar="FILE", help="where to draw (default: %(default)s)"
+    )
+
+
+def _greedy_words(log_probs: Tensor, tokens: fsa.SymbolTable) -> list[str]:
+    best = log_probs.argmax(-1).unique_consecutive()
+    return "".join(tokens[token] for token in best.tolist() if token).replace(WORD_END, " ").split()
+
+
+def _word_lattice(lattice: fsa.Fsa) -> fsa.Fsa:
+    """One path for each sequence of words, without the frames. Spelled words come at most one to an arc."""
+    words = fsa.Fsa(lattice.arcs)
+    words.labels = lattice.aux_labels.max(0)
+    words.labels_sym = lattice.aux_labels_sym
+    return fsa.top_sort(fsa.determinize(fsa.remove_epsilon(words)))
+
+
+def _train(log_probs: Tensor, words: list[str], tokens: fsa.SymbolTable) -> None:
+    """Raise the total of a transcript's lattice, by gradient steps on the network's output itself."""
+    spelling = [tokens[letter] for word in words for letter in word + WORD_END]
+    graph = fsa.compose(fsa.ctc_topo(len(tokens) - 1), fsa.linear_fsa(spelling))
+    segments = torch.tensor([[0, 0, len(log_probs)]], device="cpu")
+    logits = log_probs.clone().requires_grad_()
+    optimizer = torch.optim.SGD([logits], lr=2.0)
+    for step in range(6):
+        lattice = fsa.intersect_dense(graph, fsa.DenseFsaVec(logits.log_softmax(-1)[None], segments), output_beam=20.0)
+        loss = -lattice.get_tot_scores(use_double_scores=True, log_semiring=True).sum()
+        errors = WordErrors.of([(words, _greedy_words(logits, tokens))]).errors
+        print(f"   step {step}: loss {loss.item():6.2f}, greedy word errors {errors}")
+        optimizer.zero_grad()
+        loss.backward()
+        optimizer.step()
+
+
+def run(args: argparse.Namespace) -> None:
+    tokens, references = fsa.SymbolTable.from_file(DATA / "tokens.txt"), read_transcripts(DATA / "text")
+    speech = dict(Emissions(DATA / "emissions.npz"))
+
+    print("1. Compiling a decoding graph from a trigram language model")
+    start = time.perf_counter()
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "skipped")
+        graph = fsa.compile_hlg(tokens, DATA / "en-20k.arpa.gz", progress=True)
+    graph.scores *= LM_SCALE
+    print(f"   {len(graph.aux_labels_sym) - 1:,} words, {graph.num_arcs:,} arcs, {time.perf_counter() - start:.1f} s")
+
+    seconds = sum(map(len, speech.values())) / _FRAMES_PER_SECOND
+    print(f"\n2. Decoding {seconds:.0f} s of LibriVox speech, as wav2vec 2.0 heard it")
+    start = time.perf_counter()
+    lattices = search(graph, list(speech.values()), output_beam=8.0)
+    outputs = {"greedy": [_greedy_words(frames, tokens) for frames in speech.values()], "lattice": best_words(lattices)}
+    print(f"   {lattices.num_arcs:,} lattice arcs, {time.perf_counter() - start:.2f} s")
+    for i, name in enumerate(speech):
+        print(f"\n   {'spoken':<8}", *references[name])
+        for method, hypotheses in outputs.items():
+            print(f"   {method:<8}", *hypotheses[i])
+    print()
+    for method, hypotheses in outputs.items():
+        print(f"   {method:<8}", WordErrors.of(zip((references[name] for name in speech), hypotheses)))
+    unknown = sorted({word for words in references.values() for word in words if word not in graph.aux_labels_sym})
+    print(f"   The lattice holds only the model's words, which lack: {', '.join(unknown)}")
+
+    print("\n3. Drawing a lattice")
+    if shutil.which("dot"):
+        drawn = (_word_lattice(lattices[i]) for i in range(len(speech)))
+        name, lattice = min(
+            zip(speech, drawn), key=lambda pair: abs(pair[1].num_arcs - 16)
+        )  # Neither bare nor crowded.
+        lattice.draw(args.picture, title=name)
+        print(f"   wrote {args.picture}")
+    else:
+        print("   skipped: Graphviz's `dot` is not installed")
+
+    name = max(speech, key=lambda name: WordErrors.of([(references[name], _greedy_words(speech[name], tokens))]))
+    print(f"\n4. Training through the lattice total of {name}, towards its transcript")
+    _train(speech[name], references[name], tokens)

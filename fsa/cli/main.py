@@ -1,0 +1,43 @@
+"""The `fsa` command."""
+
+import argparse
+import os
+import sys
+import warnings
+from collections.abc import Sequence
+
+from tqdm import tqdm
+
+from fsa.cli import compile, decode, demo
+
+_COMMANDS = {"compile": compile, "decode": decode, "demo": demo}
+
+
+def _say(kind: str, message: object) -> None:
+    """One line on stderr, clear of any progress bar."""
+    if isinstance(message, OSError) and message.filename:
+        message = f"{message.filename}: {message.strerror}"
+    tqdm.write(f"fsa: {kind}: {' '.join(str(message).splitlines())}", file=sys.stderr)
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    parser = argparse.ArgumentParser(prog="fsa", description="Decode speech with weighted automata.")
+    commands = parser.add_subparsers(dest="command", required=True)
+    for name, command in _COMMANDS.items():
+        summary = (command.__doc__ or "").partition(": ")[2]
+        command.add_arguments(commands.add_parser(name, help=summary, description=summary, allow_abbrev=False))
+    args = parser.parse_args(argv)
+    try:
+        with warnings.catch_warnings():
+            warnings.showwarning = lambda message, *_, **__: _say("warning", message)
+            _COMMANDS[args.command].run(args)
+            sys.stdout.flush()
+    except BrokenPipeError:  # The reader has had enough, as `head` does. Python would complain again on exit.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 141
+    except KeyboardInterrupt:
+        return 130
+    except (ValueError, RuntimeError, OSError, MemoryError) as error:
+        _say("error", error if str(error) else "out of memory")
+        return 1
+    return 0

@@ -1,0 +1,1 @@
+"""Automata, their attributes, dense scores and symbol tables."""

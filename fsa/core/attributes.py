@@ -1,0 +1,88 @@
+"""Carries scores and attributes through arc maps. Gradients follow from the indexing."""
+
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+from torch import Tensor
+
+from fsa.core.fsa import Fsa, PerArc, assemble
+from fsa.core.structure import Structure
+from ragged import RaggedTensor
+from ragged.indexes import gather
+from ragged.reduce import sum_rows
+from ragged.shape import layers_of, select_rows, shape_of
+from ragged.tensor import keep_values
+
+
+class Origin(NamedTuple):
+    """One input of an algorithm, and which of its arcs each output arc comes from."""
+
+    fsa: Fsa
+    arc_map: PerArc  # [arc] -> input arc or -1; or ragged, [arc][input arc] in path order
+    renamed: Mapping[str, str | None] = {}  # Attributes that take another name, or with None are left out.
+
+
+def carry(structure: Structure, labels: Tensor, *origins: Origin, given: Mapping[str, PerArc] = {}) -> Fsa:
+    """The output of an algorithm: a new structure, with the attributes of its origins and those `given`.
+
+    A float attribute of two origins is added. Among attributes that are not per arc, the first wins.
+    """
+    per_arc: dict[str, Any] = {}
+    others: dict[str, Any] = {}
+    for fsa, arc_map, renamed in origins:
+        for old_name, value in fsa.named_tensor_attr():
+            name = renamed.get(old_name, old_name)
+            if name is None or name in given:
+                continue
+            is_added = _is_float(value) and sum(name in origin.fsa._tensor_attr for origin in origins) > 1
+            filler = 0 if is_added else fsa.get_filler(old_name)
+            if isinstance(arc_map, RaggedTensor):
+                value = _follow_paths(value, arc_map, filler, fsa.labels)
+            else:
+                value = _follow_arcs(value, arc_map, filler)
+            per_arc[name] = _add(name, per_arc[name], value) if name in per_arc else value
+        for old_name, value in fsa.named_non_tensor_attr():
+            if (name := renamed.get(old_name, old_name)) is not None:
+                others.setdefault(name, value)
+    per_arc.update(given)
+    return assemble(structure, labels, per_arc, {name: value for name, value in others.items() if name not in per_arc})
+
+
+def from_arc_map(fsa: Fsa, structure: Structure, arc_map: Tensor) -> Fsa:
+    """The output of an algorithm each of whose arcs is one of the input's, with its label."""
+    return carry(structure, gather(fsa.labels, arc_map, -1), Origin(fsa, arc_map))
+
+
+def _is_float(value: PerArc) -> bool:
+    return isinstance(value, Tensor) and value.is_floating_point()
+
+
+def _add(name: str, first: Any, second: Any) -> Tensor:
+    if not (_is_float(first) and _is_float(second) and first.shape == second.shape):
+        raise AttributeError(
+            f"both inputs have the attribute {name!r}, and only float tensors of one shape can be added; "
+            "rename or delete one of them"
+        )
+    return first + second
+
+
+def _follow_arcs(value: PerArc, arc_map: Tensor, filler: float) -> Any:
+    if isinstance(value, Tensor):
+        return gather(value, arc_map, filler)
+    layers, positions = select_rows(layers_of(value.shape), arc_map)
+    return RaggedTensor(shape_of(layers, len(positions)), gather(value.values, positions))
+
+
+def _follow_paths(value: PerArc, arc_map: RaggedTensor, filler: float, labels: Tensor) -> Any:
+    """Floats are summed along each path. Other values are listed, without fillers or the final -1."""
+    steps = _follow_arcs(value, arc_map.values, filler)
+    if isinstance(steps, RaggedTensor):
+        return RaggedTensor(arc_map.shape.compose(steps.shape).remove_axis(1), steps.values)
+    if steps.is_floating_point() and steps.ndim == 1:
+        return sum_rows(arc_map.shape.row_splits(1), steps)
+    if steps.is_floating_point():
+        return steps.new_zeros((arc_map.dim0, *steps.shape[1:])).index_add(0, arc_map.shape.row_ids(1), steps)
+    if steps.ndim > 1:
+        raise ValueError(f"a {value.dtype} attribute with {steps.ndim} dimensions cannot follow a path of several arcs")
+    is_final = (steps == -1) & (gather(labels, arc_map.values) == -1)
+    return keep_values(RaggedTensor(arc_map.shape, steps), (steps != filler) & ~is_final)

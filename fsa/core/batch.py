@@ -1,0 +1,75 @@
+"""Making batches of automata, and choosing from them."""
+
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+import ragged
+from fsa.core.attributes import from_arc_map
+from fsa.core.fsa import Fsa, assemble
+from fsa.core.structure import Structure
+from ragged.indexes import gather, zero_ints
+from ragged.join import cat_shapes
+from ragged.launch import eager
+
+
+def _join(fsas: Sequence[Fsa], names: Iterable[str], others: dict[str, Any]) -> Fsa:
+    if len(fsas) == 1:
+        structure = Structure(fsas[0]._structure.batch_shape, fsas[0]._structure.dests)
+    else:
+        shape, _ = cat_shapes([fsa._structure.batch_shape for fsa in fsas], 0)
+        structure = Structure(shape, torch.cat([fsa._structure.dests for fsa in fsas]))
+    per_arc: dict[str, Any] = {}
+    for name in names:
+        values = [fsa._tensor_attr[name] for fsa in fsas]
+        if len({isinstance(value, Tensor) for value in values}) > 1:
+            raise TypeError(f"the attribute {name!r} is ragged in some inputs and a plain tensor in others")
+        per_arc[name] = torch.cat(values) if isinstance(values[0], Tensor) else ragged.cat(values, 0)
+    return assemble(structure, torch.cat([fsa.labels for fsa in fsas]), per_arc, others)
+
+
+@eager
+def create_fsa_vec(fsas: Sequence[Fsa]) -> Fsa:
+    """A batch of single automata.
+
+    It has the per-arc attributes of the last, which every other one with arcs must have too.
+    Their other attributes must be equal.
+    """
+    fsas = list(fsas)
+    if not fsas:
+        cpu = torch.device("cpu")
+        structure = Structure.of(zero_ints(1, cpu), zero_ints(1, cpu), zero_ints(0, cpu))
+        return assemble(structure, zero_ints(0, cpu), {"scores": torch.zeros(0, device=cpu)}, {})
+    others: dict[str, Any] = {}
+    model = next((fsa for fsa in reversed(fsas) if fsa.num_arcs), fsas[-1])
+    for i, fsa in enumerate(fsas):
+        if fsa._structure.batched:
+            raise ValueError(f"input {i} is a batch already; `cat` joins batches")
+        if missing := [name for name in model._tensor_attr if name not in fsa._tensor_attr]:
+            if fsa.num_arcs:
+                raise AttributeError(f"input {i} lacks the attribute {missing[0]!r}, which a later input has")
+            no_values = {name: value[:0].to(fsa.device) for name, value in model.named_tensor_attr()}
+            fsas[i] = assemble(fsa._structure, fsa.labels, no_values, {})
+        for name, value in fsa.named_non_tensor_attr():
+            if others.setdefault(name, value) is not value and others[name] != value:
+                raise ValueError(f"the attribute {name!r} of input {i} differs from that of an earlier input")
+    return _join(fsas, model._tensor_attr, others)
+
+
+@eager
+def cat(srcs: Sequence[Fsa]) -> Fsa:
+    """Join batches into one, with the per-arc attributes that they all have."""
+    if not srcs:
+        raise ValueError("there is nothing to concatenate")
+    names = [name for name in srcs[0]._tensor_attr if all(name in src._tensor_attr for src in srcs)]
+    return _join(srcs, names, {name: value for src in reversed(srcs) for name, value in src.named_non_tensor_attr()})
+
+
+@eager
+def index_fsa(src: Fsa, indexes: Tensor) -> Fsa:
+    """The members of a batch at `indexes`, in any order and with repeats; -1 gives an empty automaton."""
+    shape, arc_map = src._structure.batch_shape.index(0, indexes)
+    assert arc_map is not None
+    return from_arc_map(src, Structure(shape, gather(src._structure.dests, arc_map)), arc_map)

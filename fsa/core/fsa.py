@@ -1,0 +1,375 @@
+"""A weighted automaton, or a batch of them."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from typing import TYPE_CHECKING, Any
+
+import torch
+from torch import Tensor
+
+from fsa.core import properties as props
+from fsa.core.arcs import RaggedArc, pack, unpack
+from fsa.core.structure import Structure
+from ragged import RaggedTensor
+from ragged.indexes import as_ints, check_same_device, first_true
+from ragged.launch import eager
+
+if TYPE_CHECKING:
+    import graphviz
+
+    from fsa.core.files import FilePath
+
+PerArc = Tensor | RaggedTensor
+
+
+class Fsa:
+    """An automaton, [state][arc], or a batch of them, [fsa][state][arc].
+
+    State 0 is the start. The last state is the only final one, and an arc enters it exactly when its
+    label is -1. Label 0 is epsilon. Scores are log-probabilities, so higher is better.
+
+    `labels` and `scores` hold one entry per arc, and may be assigned or edited in place. Assigning
+    to any other name makes an attribute: a tensor or RaggedTensor with one entry per arc follows
+    its arcs through every algorithm, and anything else is passed along as it is.
+
+    >>> graph = Fsa.from_str("0 1 7 -0.5\\n1 2 -1 0\\n2")
+    >>> graph.shape, graph.labels.tolist()
+    ((3, None), [7, -1])
+    """
+
+    scores: Tensor
+    aux_labels: Any  # A tensor or a RaggedTensor, where there are any.
+
+    _structure: Structure
+    _labels: Tensor
+    _tensor_attr: dict[str, Any]  # Per arc; "scores" is always here.
+    _non_tensor_attr: dict[str, Any]
+    _properties: tuple[int, props.Survey] | None  # With the version of the labels that it describes.
+
+    def __init__(self, arcs: Tensor | RaggedArc, aux_labels: PerArc | None = None, properties: Any = None) -> None:
+        """Copy arcs in the form of `as_dict()["arcs"]` or of `Fsa.arcs`. `properties` is ignored: they are computed."""
+        if not isinstance(arcs, (Tensor, RaggedArc)):
+            raise TypeError(f"arcs must be a tensor or the `arcs` of an Fsa, not {type(arcs)}")
+        arcs = unpack(arcs) if isinstance(arcs, Tensor) else arcs
+        self._adopt(arcs._structure, _copy(arcs._labels), {"scores": _copy(arcs._scores)}, {})
+        survey_of(self)
+        if aux_labels is not None:
+            self.aux_labels = aux_labels
+
+    def _adopt(self, structure: Structure, labels: Tensor, per_arc: dict[str, Any], others: dict[str, Any]) -> None:
+        self.__dict__.update(_structure=structure, _tensor_attr=per_arc, _non_tensor_attr=others)
+        self._adopt_labels(labels)
+
+    def _adopt_labels(self, labels: Tensor) -> None:
+        if labels.is_inference():  # It would have no version counter to show edits.
+            with torch.inference_mode(False):
+                labels = labels.clone()
+        self.__dict__.update(_labels=labels, _properties=None)
+
+    # Attributes
+
+    def __getattr__(self, name: str) -> Any:
+        for store in ("_tensor_attr", "_non_tensor_attr"):
+            if name in self.__dict__.get(store, ()):
+                return self.__dict__[store][name]
+        raise AttributeError(f"this Fsa has no attribute {name!r}")
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name == "labels":
+            object.__setattr__(self, name, value)
+        elif name == "_properties":
+            self.__dict__[name] = None
+        elif name in self.__dict__ or hasattr(Fsa, name):
+            raise AttributeError(f"{name!r} belongs to the Fsa class, and cannot be assigned")
+        elif name == "scores" or isinstance(value, (Tensor, RaggedTensor)):
+            if name == "scores" and not (isinstance(value, Tensor) and value.dtype in (torch.float32, torch.float64)):
+                raise TypeError(
+                    f"scores must be a float32 or float64 tensor, not {getattr(value, 'dtype', type(value))}"
+                )
+            if name == "scores" and value.ndim != 1:
+                raise ValueError(f"scores must have one dimension, not the shape {list(value.shape)}")
+            _check_per_arc(self, value, name)
+            self._non_tensor_attr.pop(name, None)
+            self._tensor_attr[name] = value
+        elif name == "aux_labels_filler" and value != 0:
+            raise ValueError("the filler of aux_labels must be 0")
+        else:
+            self._tensor_attr.pop(name, None)
+            self._non_tensor_attr[name] = value
+
+    def __delattr__(self, name: str) -> None:
+        if name in ("labels", "scores"):
+            raise AttributeError(f"an Fsa cannot do without its {name}")
+        if name not in self._tensor_attr and name not in self._non_tensor_attr:
+            raise AttributeError(f"this Fsa has no attribute {name!r}")
+        self._tensor_attr.pop(name, None)
+        self._non_tensor_attr.pop(name, None)
+
+    def named_tensor_attr(self, include_scores: bool = True) -> Iterator[tuple[str, Any]]:
+        return iter([item for item in self._tensor_attr.items() if include_scores or item[0] != "scores"])
+
+    def named_non_tensor_attr(self) -> Iterator[tuple[str, Any]]:
+        return iter(list(self._non_tensor_attr.items()))
+
+    def get_filler(self, attribute_name: str) -> float:
+        """What an attribute holds on arcs that an algorithm adds: `<name>_filler`, or else 0."""
+        return self._non_tensor_attr.get(f"{attribute_name}_filler", 0)
+
+    def rename_tensor_attribute_(self, src_name: str, dest_name: str) -> Fsa:
+        """Rename a per-arc attribute, and with it `<name>_sym` and the like. Labels stay; scores become 0."""
+        value = getattr(self, src_name)
+        if src_name == dest_name:
+            return self
+        setattr(self, dest_name, value.clone() if src_name == "labels" else value)
+        if src_name == "scores":
+            self.scores = torch.zeros_like(value)
+        elif src_name != "labels":
+            delattr(self, src_name)
+        others = self._non_tensor_attr
+        others.update(
+            {dest_name + key[len(src_name) :]: others.pop(key) for key in list(others) if key.startswith(src_name)}
+        )
+        return self
+
+    # Structure
+
+    @property
+    def labels(self) -> Tensor:
+        return self._labels
+
+    @labels.setter
+    def labels(self, value: Tensor) -> None:
+        self._adopt_labels(fit_labels(self, value, "labels"))
+
+    @property
+    def arcs(self) -> RaggedArc:
+        return RaggedArc(self._structure, self._labels, self.scores.detach())
+
+    @property
+    def shape(self) -> tuple[int | None, ...]:
+        """(states, None) for one automaton, and (automata, None, None) for a batch."""
+        return (self._structure.shape.dim0, *[None] * (self._structure.shape.num_axes - 1))
+
+    @property
+    def num_arcs(self) -> int:
+        return self._structure.num_arcs
+
+    @property
+    def device(self) -> torch.device:
+        return self._structure.device
+
+    @property
+    def properties(self) -> int:
+        """The bits of `fsa.fsa_properties`."""
+        return survey_of(self).bits
+
+    @property
+    def properties_str(self) -> str:
+        return props.to_str(self.properties)
+
+    @property
+    def requires_grad(self) -> bool:
+        return self.scores.requires_grad
+
+    @property
+    def grad(self) -> Tensor | None:
+        return self.scores.grad
+
+    def requires_grad_(self, requires_grad: bool = True) -> Fsa:
+        self.scores.requires_grad_(requires_grad)
+        return self
+
+    def is_cpu(self) -> bool:
+        return self.device.type == "cpu"
+
+    def is_cuda(self) -> bool:
+        return self.device.type == "cuda"
+
+    # Copies
+
+    def _converted(self, structure: Structure, convert: Callable[[Any], Any]) -> Fsa:
+        per_arc = {name: convert(value) for name, value in self._tensor_attr.items()}
+        return assemble(structure, convert(self._labels), per_arc, dict(self._non_tensor_attr))
+
+    def to(self, device: torch.device | str) -> Fsa:
+        structure = self._structure.to(device)
+        return self if structure is self._structure else self._converted(structure, lambda value: value.to(device))
+
+    def clone(self) -> Fsa:
+        return self._converted(self._structure, lambda value: value.clone())
+
+    def detach(self) -> Fsa:
+        """A copy that is cut off from autograd."""
+        return self._converted(self._structure, lambda value: value.detach().clone())
+
+    def invert_(self) -> Fsa:
+        """Swap `labels` with `aux_labels`, and their symbol tables."""
+        labels = self._labels
+        self._adopt_labels(fit_labels(self, plain_aux_labels(self, "invert"), "aux_labels"))
+        self.aux_labels = labels
+        others, swap = self._non_tensor_attr, {"labels_sym": "aux_labels_sym", "aux_labels_sym": "labels_sym"}
+        others.update({new: others.pop(old) for old, new in swap.items() if old in others})
+        return self
+
+    def invert(self) -> Fsa:
+        return self.clone().invert_()
+
+    def __getitem__(self, i: int) -> Fsa:
+        arcs, first = self.arcs.index(0, i)
+        return self._converted(arcs._structure, lambda value: value[first : first + arcs.num_elements()].clone())
+
+    # Export
+
+    def arcs_as_tensor(self) -> Tensor:
+        return self.arcs.values()
+
+    def as_dict(self) -> dict[str, Any]:
+        """The packed arcs and every attribute, as `from_dict` takes them."""
+        return {"arcs": pack(self.arcs), **dict(self.named_tensor_attr(False)), **self._non_tensor_attr}
+
+    @staticmethod
+    def from_dict(dict_in: dict[str, Any]) -> Fsa:
+        fsa = Fsa(dict_in["arcs"])
+        for name, value in dict_in.items():
+            if name not in ("arcs", "labels_version"):  # The second is a counter that some k2 releases saved.
+                setattr(fsa, name, value)
+        return fsa
+
+    def __getstate__(self) -> dict[str, Any]:
+        attributes = {**self._tensor_attr, **self._non_tensor_attr}
+        structure = self._structure
+        return {
+            "version": 1,
+            "shape": structure.shape,
+            "dests": structure.dests,
+            "labels": self._labels,
+            "attributes": attributes,
+        }
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        structure = Structure(state["shape"], as_ints(state["dests"], "dests")).checked()
+        self._adopt(structure, _copy(as_ints(state["labels"], "labels")), {}, {})
+        _check_per_arc(self, self._labels, "labels")
+        for name, value in {"scores": None, **state["attributes"]}.items():
+            setattr(self, name, value)
+
+    # Methods that belong to later folders, which are imported when called.
+
+    @staticmethod
+    def from_fsas(fsas: Sequence[Fsa]) -> Fsa:
+        from fsa.core.batch import create_fsa_vec
+
+        return create_fsa_vec(fsas)
+
+    @staticmethod
+    def from_str(
+        s: str,
+        acceptor: bool | None = None,
+        num_aux_labels: int | None = None,
+        aux_label_names: Sequence[str] | None = None,
+        ragged_label_names: Sequence[str] = (),
+        openfst: bool = False,
+    ) -> Fsa:
+        """Read lines of `source dest label [aux labels] [ragged labels] [score]`, then one with the final state."""
+        from fsa.io.text import from_str
+
+        return from_str(s, acceptor, num_aux_labels, aux_label_names, ragged_label_names, openfst)
+
+    @staticmethod
+    def from_openfst(
+        s: str,
+        acceptor: bool | None = None,
+        num_aux_labels: int | None = None,
+        aux_label_names: Sequence[str] | None = None,
+        ragged_label_names: Sequence[str] = (),
+    ) -> Fsa:
+        """Read OpenFst text with integer labels. Costs are negated, and each final state gets an arc labelled -1."""
+        return Fsa.from_str(s, acceptor, num_aux_labels, aux_label_names, ragged_label_names, openfst=True)
+
+    def to_str(self, openfst: bool = False) -> str:
+        """A description with properties and attributes; `fsa.to_str` gives text that can be read back."""
+        from fsa.io.text import describe
+
+        return describe(self, openfst)
+
+    def __str__(self) -> str:
+        return self.to_str()
+
+    def draw(self, filename: FilePath | None, title: str | None = None) -> graphviz.Digraph:
+        """Render with Graphviz, in the format of the file's extension."""
+        from fsa.io.draw import draw
+
+        return draw(self, filename, title)
+
+    def get_tot_scores(self, use_double_scores: bool, log_semiring: bool) -> Tensor:
+        """[fsa] the log-sum, or the maximum, of the scores of all paths; -inf where there is none."""
+        from fsa.algorithms.path_scores import tot_scores
+
+        return tot_scores(self, use_double_scores, log_semiring)
+
+    def get_forward_scores(self, use_double_scores: bool, log_semiring: bool) -> Tensor:
+        """[state] the total of the paths from the start, with states numbered across the batch."""
+        from fsa.algorithms.path_scores import state_scores
+
+        return state_scores(self, use_double_scores, log_semiring, backward=False)
+
+    def get_backward_scores(self, use_double_scores: bool, log_semiring: bool) -> Tensor:
+        """[state] the total of the paths to the final state, with states numbered across the batch."""
+        from fsa.algorithms.path_scores import state_scores
+
+        return state_scores(self, use_double_scores, log_semiring, backward=True)
+
+    def get_arc_post(self, use_double_scores: bool, log_semiring: bool) -> Tensor:
+        """[arc] the total of the paths through it, less that of all paths: a log-posterior."""
+        from fsa.algorithms.path_scores import arc_post
+
+        return arc_post(self, use_double_scores, log_semiring)
+
+
+def assemble(structure: Structure, labels: Tensor, per_arc: dict[str, Any], others: dict[str, Any]) -> Fsa:
+    """An Fsa that owns these parts, which are trusted to fit together."""
+    fsa = Fsa.__new__(Fsa)
+    fsa._adopt(structure, labels, per_arc, others)
+    return fsa
+
+
+@eager
+def survey_of(fsa: Fsa) -> props.Survey:
+    """The properties of an Fsa, found again if its labels have been edited."""
+    version = fsa._labels._version
+    known = fsa.__dict__.get("_properties")
+    if known is None or known[0] != version:
+        known = fsa.__dict__["_properties"] = (version, props.survey(fsa._structure, fsa._labels))
+    return known[1]
+
+
+def plain_aux_labels(fsa: Fsa, operation: str) -> Tensor:
+    aux_labels = fsa._tensor_attr.get("aux_labels")
+    if not isinstance(aux_labels, Tensor):
+        found = "has none" if aux_labels is None else "has ragged ones"
+        raise ValueError(f"{operation} needs a transducer with one of aux_labels on each arc, but this Fsa {found}")
+    return aux_labels
+
+
+def fit_labels(fsa: Fsa, given: Tensor, name: str) -> Tensor:
+    """A copy of labels for the arcs of `fsa`, in which 0 becomes -1 on final arcs, and -1 becomes 0 on others."""
+    given = as_ints(given, name)
+    _check_per_arc(fsa, given, name)
+    is_final = fsa._structure.dests == fsa._structure.final_of_arcs()
+    if (wrong := (given < -1) | (is_final & (given > 0))).any():
+        arc = first_true(wrong)
+        raise ValueError(f"{name}[{arc}] is {given[arc]}: a label is -1 on arcs to the final state, and else 0 or more")
+    return given.clamp(min=0).masked_fill_(is_final, -1)
+
+
+def _copy(column: Tensor) -> Tensor:
+    return column.clone(memory_format=torch.contiguous_format)
+
+
+def _check_per_arc(fsa: Fsa, value: PerArc, name: str) -> None:
+    if isinstance(value, Tensor) and value.ndim == 0:
+        raise ValueError(f"{name} needs an entry for each of {fsa.num_arcs} arcs, but is a scalar tensor")
+    if len(value) != fsa.num_arcs:
+        raise ValueError(f"{name} needs an entry for each of {fsa.num_arcs} arcs, but has {len(value)}")
+    check_same_device(**{"the Fsa": fsa.device, name: value.device})

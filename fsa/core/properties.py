@@ -1,0 +1,83 @@
+"""The property bits of `Fsa.properties`. A batch has those that all of its members have."""
+
+import functools
+import operator
+from typing import NamedTuple
+
+from torch import Tensor
+
+from fsa.core.structure import Structure
+from ragged.indexes import empty_ints, first_true, zero_ints
+from ragged.launch import launch
+
+VALID = 1
+NONEMPTY = 2
+TOPSORTED = 4  # Self-loops are allowed.
+TOPSORTED_AND_ACYCLIC = 8
+ARC_SORTED = 16
+ARC_SORTED_AND_DETERMINISTIC = 32
+EPSILON_FREE = 64
+ACCESSIBLE = 128  # This and the next test each state's neighbours only, not reachability.
+COACCESSIBLE = 256
+ALL = 511
+
+__all__ = [
+    "VALID",
+    "NONEMPTY",
+    "TOPSORTED",
+    "TOPSORTED_AND_ACYCLIC",
+    "ARC_SORTED",
+    "ARC_SORTED_AND_DETERMINISTIC",
+    "EPSILON_FREE",
+    "ACCESSIBLE",
+    "COACCESSIBLE",
+    "ALL",
+    "to_str",
+]
+
+_NAMES = (
+    "Valid",
+    "Nonempty",
+    "TopSorted",
+    "TopSortedAndAcyclic",
+    "ArcSorted",
+    "ArcSortedAndDeterministic",
+    "EpsilonFree",
+    "MaybeAccessible",
+    "MaybeCoaccessible",
+)
+
+
+def to_str(p: int) -> str:
+    """The names of the bits, joined by `|`, in double quotes."""
+    return '"' + "|".join(name for bit, name in enumerate(_NAMES) if p >> bit & 1) + '"'
+
+
+class Survey(NamedTuple):
+    bits: int
+    max_labels: list[int]  # [fsa]
+
+
+def survey(structure: Structure, labels: Tensor) -> Survey:
+    """Look at every arc once; a ValueError if the labels do not fit the structure."""
+    device = structure.device
+    found = empty_ints(2 * structure.num_fsas, device).view(2, -1)
+    launch(
+        "Properties",
+        device,
+        structure.num_fsas,
+        graphs=structure.graphs,
+        labels=labels,
+        touched=zero_ints(structure.num_states, device),
+        lacking=found[0],
+        max_labels=found[1],
+    )
+    lacking, max_labels = found.tolist()
+    bits = ALL & ~functools.reduce(operator.or_, lacking, 0 if lacking else NONEMPTY)
+    if not bits & VALID:
+        arc = first_true(((labels == -1) != (structure.dests == structure.final_of_arcs())) | (labels < -1))
+        raise ValueError(
+            f"arc {arc} enters state {structure.dests[arc]} with the label {labels[arc]}: "
+            "the label must be -1 on arcs that enter the final state, and 0 or more on all others"
+        )
+    return Survey(bits, max_labels)

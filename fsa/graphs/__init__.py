@@ -1,0 +1,1 @@
+"""Builders of graphs: topologies, language models and lexicons."""
