@@ -1,0 +1,38 @@
+PYTHON ?= python3
+# The release that the project is tested with; `make test TORCH=torch` takes any other.
+TORCH ?= torch==2.13.0
+BIN := .venv/bin
+NATIVE := setup.py $(wildcard cuda/*.cc cuda/*/*)
+
+.PHONY: demo test lint gpu-check clean
+
+demo: .venv/built
+	$(BIN)/fsa demo
+
+test: .venv/built .venv/tools
+	$(BIN)/python -m pytest
+
+lint: .venv/built .venv/tools
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+
+# Offline, so it uses PYTHON as it is, which needs a CUDA torch, CuPy, pybind11, pytest and tqdm.
+gpu-check:
+	PYTHON=$(PYTHON) bash scripts/gpu_check.sh
+
+clean:
+	rm -rf .venv build dist *.egg-info ragged/*.so
+
+.venv/torch:
+	$(PYTHON) -m venv .venv
+	$(BIN)/python -m pip install --quiet "$(TORCH)"
+	touch $@
+
+.venv/built: .venv/torch pyproject.toml $(NATIVE)
+	$(BIN)/python -m pip install --quiet --editable .
+	touch $@
+
+.venv/tools: .venv/torch requirements-dev.txt
+	$(BIN)/python -m pip install --quiet -r requirements-dev.txt
+	touch $@

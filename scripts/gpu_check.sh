@@ -1,0 +1,51 @@
+#!/usr/bin/env bash
+# Builds, tests on CUDA, runs compute-sanitizer and times the workloads, offline. Every step runs even
+# if an earlier one fails, and their time limits add up to less than 8 minutes.
+set -uo pipefail
+cd "$(dirname "$0")/.."
+python=${PYTHON:-python3}
+export PYTHONPATH=$PWD PYTHONUNBUFFERED=1
+failed=()
+
+step() {
+  local name=$1 seconds=$2 start=$SECONDS
+  shift 2
+  echo "== $name"
+  timeout --kill-after 2 "$seconds" "$@" || failed+=("$name")
+  echo "== $name took $((SECONDS - start)) s"
+}
+
+"$python" -c '
+import sys, torch
+if not torch.cuda.is_available():
+    sys.exit("gpu-check: this PyTorch sees no CUDA device")
+print(torch.cuda.get_device_name(), "with torch", torch.__version__)' || exit 1
+
+step build 60 "$python" setup.py --quiet build_ext --inplace
+((${#failed[@]} == 0)) || exit 1
+
+step tests 160 "$python" -m pytest -q --device cuda --tb=short --maxfail=20
+
+for tool in memcheck racecheck; do
+  # Without torch's cache every tensor is an allocation of its own, whose bounds the tool knows.
+  step "$tool" 70 env PYTORCH_NO_CUDA_MEMORY_CACHING=1 \
+    compute-sanitizer --tool "$tool" --error-exitcode 1 --kernel-name kns=fsa_kernel \
+    "$python" -m pytest -q --device cuda --tb=short tests/kernels/test_tour.py
+done
+
+workloads=(decode lattice)
+for FSA_SPEECH in "${FSA_SPEECH:-../shared/speech}" .carry/speech fsa/cli/demo_data; do
+  [[ -f $FSA_SPEECH/emissions.npz ]] && break
+done
+export FSA_SPEECH
+[[ -f $FSA_SPEECH/wsj-denominator.fst.txt.gz ]] || workloads=(decode)
+echo "timing ${workloads[*]} on the data in $FSA_SPEECH"
+for workload in "${workloads[@]}"; do  # A process each, for its own peak of memory.
+  step "$workload" 40 "$python" benchmarks/workloads.py --device cuda --repeats 5 "$workload"
+done
+
+if ((${#failed[@]})); then
+  echo "gpu-check failed: ${failed[*]}"
+  exit 1
+fi
+echo "gpu-check passed"

@@ -1,0 +1,97 @@
+import os
+import shutil
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+
+import fsa
+from examples import ARPA, TOKENS, spoken
+from fsa.cli.main import main
+from fsa.decoding.errors import edit_distance
+
+COMPILE = "compile --tokens tokens.txt --lm lm.arpa --closed-vocabulary -o"
+
+
+@pytest.fixture
+def folder(tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "tokens.txt").write_text(TOKENS)
+    (tmp_path / "lm.arpa").write_text(ARPA)
+    (tmp_path / "text").write_bytes("\ufeffu1\tcab a\r\n\r\nu2 a ab ab\r\nsilent\r\n".encode())
+    tokens = fsa.SymbolTable.from_str(TOKENS)
+    said = {"u2": "a|_aab|", "silent": "", "u1": "cab|a|__"}
+    np.savez("speech.npz", **{name: spoken(text, tokens).half().numpy() for name, text in said.items()})
+    assert main(f"{COMPILE} graph.pt".split()) == 0
+    assert capsys.readouterr().err.count("fsa: warning: skipped 1 of 4 words") == 1
+    return tmp_path
+
+
+def test_decode_prints_words_in_order_and_the_error_rate_apart(folder, device, capsys):
+    assert main(f"decode --graph graph.pt --device {device} --text text speech.npz".split()) == 0
+    out, err = capsys.readouterr()
+    assert out == "u2 a ab\nsilent\nu1 cab a\n"
+    assert err.endswith("WER 20.00% (1 errors in 5 words)\n")
+
+
+@pytest.mark.parametrize(
+    ("command", "cause"),
+    [
+        ("compile --tokens lm.arpa --lm lm.arpa -o new.pt", "lm.arpa: line 1"),
+        ("compile --tokens tokens.txt --lm text -o new.pt", "text: no line reads"),
+        ("compile --tokens tokens.txt --lm absent -o new.pt", "absent: No such file"),
+        (f"{COMPILE} absent/new.pt", "folder that exists"),
+        (f"{COMPILE} lm.arpa", "overwrite an input"),
+        ("decode --graph text speech.npz", "text: this is not a graph"),
+        ("decode --graph speech.npz speech.npz", "speech.npz: this is not a graph"),
+        ("decode --graph graph.pt text", "text: this is not an .npz"),
+        ("decode --graph graph.pt graph.pt", "must be a [frame][class] array"),
+        ("decode --graph graph.pt narrow.npz", "label 4, but the network's output has only 3 classes"),
+        ("decode --graph graph.pt nan.npz", "nan.npz: bad holds NaN"),
+        ("decode --graph graph.pt --text tokens.txt speech.npz", "no transcript for 'u2'"),
+        ("decode --graph graph.pt --device cuda:99 speech.npz", "not available"),
+        ("decode --graph graph.pt --device gpu speech.npz", "gpu"),
+        ("decode --graph graph.pt --lm-scale nan speech.npz", "--lm-scale"),
+    ],
+)
+def test_a_failure_is_one_line_and_leaves_nothing_behind(folder, capsys, command, cause):
+    np.savez("narrow.npz", u1=np.zeros((4, 3)))
+    np.savez("nan.npz", good=np.zeros((4, 5)), bad=np.full((4, 5), np.nan))
+    before = sorted(os.listdir())
+    assert main(command.split()) == 1
+    out, err = capsys.readouterr()
+    assert (out, err.count("\n"), sorted(os.listdir())) == ("", 1, before)
+    assert err.startswith("fsa: error: ")
+    assert cause in err
+
+
+def test_long_work_shows_progress_on_stderr(folder, capsys, monkeypatch):
+    monkeypatch.setattr("fsa.core.progress.DELAY_SECONDS", 0)
+    for command, stage in (
+        (f"{COMPILE} graph.pt", "determinizing"),
+        ("decode --graph graph.pt speech.npz", "decoding"),
+    ):
+        assert main(command.split()) == 0
+        out, err = capsys.readouterr()
+        assert stage in err
+        assert stage not in out
+
+
+def test_the_demo_decodes_draws_and_trains(tmp_path):
+    run = subprocess.run(
+        [sys.executable, "-m", "fsa", "demo"], cwd=tmp_path, capture_output=True, text=True, check=True
+    )
+    assert "lattice  he was not an ill disposed young man" in run.stdout
+    losses = [float(line.split()[3].rstrip(",")) for line in run.stdout.splitlines() if " loss " in line]
+    assert losses == sorted(losses, reverse=True)
+    assert losses[-1] < losses[0] / 10
+    assert (tmp_path / "demo-lattice.svg").exists() == bool(shutil.which("dot"))
+
+
+@pytest.mark.parametrize(
+    ("reference", "hypothesis", "distance"),
+    [("kitten", "sitting", 3), ("", "ab", 2), ("ab", "", 2), ("abc", "xxabc", 2)],
+)
+def test_edit_distance(reference, hypothesis, distance):
+    assert edit_distance(list(reference), list(hypothesis)) == distance

@@ -1,0 +1,69 @@
+"""The main job on real data. The expected figures are k2's and Kaldi's."""
+
+import gzip
+import re
+
+import numpy as np
+import pytest
+import torch
+
+import builds
+import fsa
+from examples import dense, same
+from fsa.cli.corpus import Emissions
+from fsa.cli.decode import search
+from fsa.cli.demo import DATA
+from fsa.cli.main import main
+
+
+@pytest.fixture(scope="module")
+def graph_file(tmp_path_factory):
+    path = tmp_path_factory.mktemp("graph") / "graph.pt"
+    with builds.host():
+        fsa.save(fsa.compile_hlg(DATA / "tokens.txt", DATA / "en-20k.arpa.gz"), path)
+    return path
+
+
+def test_the_word_error_rate(device, speech, graph_file, capsys):
+    command = ["decode", "--graph", graph_file, "--device", device, "--text", speech / "text", speech / "emissions.npz"]
+    assert main(list(map(str, command))) == 0
+    out, err = capsys.readouterr()
+    assert len(out.splitlines()) == 50
+    assert float(re.search(r"WER ([\d.]+)", err)[1]) == pytest.approx(15.12, abs=0.2)
+
+
+@pytest.mark.kernels
+def test_a_real_lattice_is_the_same_alone_in_a_batch_and_on_every_build(device, graph_file):
+    clips = [frames[:70] for _, frames in Emissions(DATA / "emissions.npz")][:3]
+    with builds.host(threads=1):
+        graph = fsa.load(graph_file)
+        alone = [search(graph, [clip], output_beam=8)[0] for clip in clips]
+    together = search(graph.to(device), clips, output_beam=8)
+    for i, lattice in enumerate(alone):
+        assert same(lattice, together[i])
+        assert lattice.aux_labels.tolist() == together[i].aux_labels.tolist()
+
+
+def test_speech_cut_off_within_a_word_still_has_a_path(device, graph_file):
+    frames = dict(Emissions(DATA / "emissions.npz"))["austen-0870"].to(device)
+    segments = torch.tensor([[0, 0, end] for end in range(20, 120, 3)])
+    lattices = fsa.intersect_dense_pruned(
+        fsa.load(graph_file).to(device), fsa.DenseFsaVec(frames[None], segments), 20, 8, 30, 10000
+    )
+    assert lattices.get_tot_scores(True, False).isfinite().all()
+
+
+def test_the_total_of_a_denominator_lattice_equals_a_plain_recursion(device, speech):
+    graph = fsa.Fsa.from_openfst(
+        gzip.decompress((speech / "wsj-denominator.fst.txt.gz").read_bytes()).decode(), acceptor=False
+    )
+    log_probs = torch.from_numpy(np.random.RandomState(0).randn(1, 20, 85)).log_softmax(-1).requires_grad_()
+    sources, dests, labels, _ = graph.arcs_as_tensor().long().t()
+    reached = torch.zeros(graph.shape[0], dtype=torch.float64).index_fill(0, torch.tensor(0), 1)
+    for row in log_probs[0].exp():
+        flows = reached[sources] * graph.scores.double().exp() * row[labels] * (labels >= 0)
+        reached = torch.zeros_like(reached).index_add(0, dests, flows)
+    expected = (reached[sources] * graph.scores.double().exp())[labels < 0].sum().log()
+    found = fsa.intersect_dense(graph.to(device), dense(log_probs.to(device), [20]), 1000).get_tot_scores(True, True)[0]
+    torch.testing.assert_close(found.cpu(), expected)
+    torch.testing.assert_close(*(torch.autograd.grad(total, log_probs) for total in (found, expected)))

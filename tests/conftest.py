@@ -1,0 +1,46 @@
+import os
+from pathlib import Path
+
+import pytest
+import torch
+
+import builds
+
+
+def pytest_addoption(parser):
+    parser.addoption("--device", choices=["cpu", "cuda"], help="run only the tests of this device")
+    parser.addoption("--emulated", metavar="LIBRARY", help="run kernels on this emulated build")
+
+
+def pytest_configure(config):
+    if config.getoption("--emulated"):
+        builds.use_emulated(config.getoption("--emulated"))
+
+
+def pytest_generate_tests(metafunc):
+    if "device" in metafunc.fixturenames:
+        chosen = metafunc.config.getoption("--device")
+        names = [chosen] if chosen else ["cpu", "cuda"][: 1 + torch.cuda.is_available()]
+        metafunc.parametrize("device", [torch.device(name, 0 if name == "cuda" else None) for name in names], ids=names)
+
+
+def pytest_collection_modifyitems(config, items):
+    if config.getoption("--device") == "cuda":
+        items[:] = [item for item in items if "device" in getattr(item, "fixturenames", ())]
+
+
+@pytest.fixture(scope="session")
+def speech():
+    """The folder of real data that docs/performance.md describes."""
+    root = Path(__file__).resolve().parent.parent
+    for folder in (os.environ.get("FSA_SPEECH"), root.parent / "shared" / "speech", root / ".carry" / "speech"):
+        if folder and Path(folder, "emissions.npz").exists():
+            return Path(folder)
+    pytest.skip("the speech data is absent")
+
+
+@pytest.fixture
+def least_room(monkeypatch):
+    """Every buffer whose size is not known ahead starts with room for one item."""
+    monkeypatch.setattr("fsa.algorithms.beam_search.MAX_FIRST_ROOM", 1)
+    monkeypatch.setattr("fsa.algorithms.product.MAX_FIRST_ROOM", 1)

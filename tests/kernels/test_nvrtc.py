@@ -1,0 +1,73 @@
+"""What can be known of the CUDA build without a GPU."""
+
+import contextlib
+import re
+import sys
+import types
+
+import pytest
+import torch
+
+from ragged import _native
+from ragged.launch import gpu, launcher, signature
+
+KERNELS = _native.host_kernels()
+CUPY_ADDS = ("-ftz=true", "--device-as-default-execution-space")
+
+
+def compiled(source, arch):
+    """The PTX, and the log of assembling it for `arch`."""
+    from cupy.cuda import nvrtc
+
+    program = nvrtc.createProgram(source, "kernel.cu", (), ())
+    try:
+        nvrtc.compileProgram(program, (*gpu.OPTIONS, *CUPY_ADDS, f"-arch={arch}", "--ptxas-options=-v"))
+        return nvrtc.getPTX(program).decode(), nvrtc.getProgramLog(program)
+    except nvrtc.NVRTCError:
+        pytest.fail(nvrtc.getProgramLog(program))
+    finally:
+        nvrtc.destroyProgram(program)
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="needs NVRTC")
+@pytest.mark.parametrize("arch", ["sm_80", "sm_90"])
+@pytest.mark.parametrize("kernel", KERNELS)
+def test_kernel_compiles_and_host_and_device_agree_on_its_arguments(kernel, arch):
+    ptx, log = compiled(signature.cuda_source(kernel, gpu.TEAM_SIZE), arch)
+    device_bytes = int(re.search(r"\.param .* fsa_kernel_param_0\[(\d+)\]", ptx)[1])
+    assert device_bytes == KERNELS[kernel].argument_bytes == launcher.packer(kernel).size
+    assert "warning" not in log
+
+
+def test_a_launch_goes_to_the_tensors_device_and_torchs_stream(monkeypatch):
+    events = []
+
+    @contextlib.contextmanager
+    def scope(*event):
+        events.append(event)
+        yield
+        events.append("left")
+
+    def module(code, options):
+        return types.SimpleNamespace(get_function=lambda name: lambda *call: events.append((name in code, *call)))
+
+    cuda = types.SimpleNamespace(
+        Device=lambda index: scope("device", index),
+        Stream=types.SimpleNamespace(from_external=lambda stream: scope("stream", *stream.__cuda_stream__())),
+    )
+    monkeypatch.setitem(sys.modules, "cupy", types.SimpleNamespace(cuda=cuda, RawModule=module))
+    monkeypatch.setattr(torch.cuda, "device", lambda device: contextlib.nullcontext())
+    monkeypatch.setattr(
+        torch.cuda, "current_stream", lambda device: types.SimpleNamespace(cuda_stream=70 + device.index)
+    )
+    monkeypatch.setattr(gpu, "_compiled", gpu._compiled.__wrapped__)
+    gpu.run("Ranges", b"12345678", 5, torch.device("cuda", 3))
+    device, stream, (found, grid, block, (arguments,)), *left = events
+    assert (device, stream, left) == (("device", 3), ("stream", 0, 73), ["left", "left"])
+    assert (found, grid, block, arguments.tobytes()) == (True, (5,), (gpu.TEAM_SIZE,), b"12345678")
+
+
+def test_cuda_without_cupy_names_the_package(monkeypatch):
+    monkeypatch.setitem(sys.modules, "cupy", None)
+    with pytest.raises(RuntimeError, match=r"pip install cupy-cuda1\dx"):
+        gpu.run("Ranges", b"", 1, torch.device("cuda", 0))

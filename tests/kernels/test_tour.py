@@ -1,0 +1,39 @@
+"""One run of every kernel, on rows longer than a GPU's team, against the host build. Short enough for a sanitizer."""
+
+import pytest
+import torch
+
+import builds
+import fsa
+from examples import dense, random_frames, random_fsa
+from ragged import _native
+from ragged.launch import launcher
+
+pytestmark = pytest.mark.kernels
+
+
+def tour(device):
+    graph = random_fsa(0, device, states=40, density=20, labels=range(5), cyclic=True)
+    hub = fsa.Fsa.from_str("".join(f"0 {i % 2} {i * 7 % 5} {-i / 64}\n" for i in range(600)) + "1 0 1\n1 2 -1\n2")
+    graphs = fsa.arc_sort(fsa.create_fsa_vec([graph, hub.to(device)]))
+    log_probs = random_frames(0, 2, 22, 5, device=device).requires_grad_()
+    pruned = fsa.intersect_dense_pruned(graphs, dense(log_probs, [22, 3]), 3.0, 2.0, 4, 12)
+    exact = fsa.intersect_dense(graphs, dense(log_probs, [3, 2]), 100.0)
+    pairs = fsa.top_sort(fsa.connect(fsa.intersect(exact, fsa.linear_fsa([[1, 2, 0], [2, 0]], device), False)))
+    results = [lattice.arcs_as_tensor() for lattice in (pruned, exact, pairs, fsa.shortest_path(exact))]
+    for log_semiring in (False, True):
+        loss = exact.get_arc_post(True, log_semiring).exp().sum() + pruned.get_tot_scores(True, log_semiring).sum()
+        results += [loss, *torch.autograd.grad(loss, log_probs, retain_graph=True)]
+    splits = torch.tensor([0, 0, 3, 5000, 5001, 5100], device=device)
+    rows = fsa.RaggedTensor(fsa.ragged.create_ragged_shape2(splits), random_frames(1, 5100, device=device))
+    results += [rows.sum(), rows.logsumexp(), rows.argmax(), rows.min()]
+    return [result.detach().cpu() for result in results]
+
+
+def test_every_kernel_agrees_with_the_host_build(device, monkeypatch):
+    ran, packer = set(), launcher.packer
+    monkeypatch.setattr(launcher, "packer", lambda kernel: ran.add(kernel.partition("<")[0]) or packer(kernel))
+    found = tour(device)
+    assert ran == {kernel.partition("<")[0] for kernel in _native.host_kernels()}
+    with builds.host():
+        torch.testing.assert_close(found, tour(torch.device("cpu")), rtol=1e-5, atol=1e-4)

@@ -1,0 +1,112 @@
+"""Plain definitions to test against, which share no code with the library."""
+
+import math
+from collections import defaultdict
+
+
+def arcs_of(graph):
+    """(source, dest, label, score) of each arc of one automaton."""
+    return [(*row, score) for row, score in zip(graph.arcs_as_tensor()[:, :3].tolist(), graph.scores.tolist())]
+
+
+def walks(graph, start, end, max_arcs=math.inf):
+    """Every list of arc indexes that leads from one state to another."""
+    arcs, leaving = arcs_of(graph), defaultdict(list)
+    for i, arc in enumerate(arcs):
+        leaving[arc[0]].append(i)
+
+    def extend(state, path):
+        if state == end:
+            yield path
+        if len(path) < max_arcs:
+            for i in leaving[state]:
+                yield from extend(arcs[i][1], [*path, i])
+
+    return list(extend(start, []))
+
+
+def all_paths(graph, max_arcs=math.inf):
+    return walks(graph, 0, graph.shape[0] - 1, max_arcs) if graph.shape[0] else []
+
+
+def values_along(graph, name, paths):
+    """For each path, an attribute's entries along it, flattened, without 0 and -1."""
+    rows = [row if isinstance(row, list) else [row] for row in getattr(graph, name).tolist()]
+    return [tuple(value for arc in path for value in rows[arc] if value > 0) for path in paths]
+
+
+def listing(graph, *names, max_arcs=math.inf):
+    """Sorted (labels, the named attributes..., score) of every path. Test scores are exact in binary."""
+    paths, scores = all_paths(graph, max_arcs), graph.scores.tolist()
+    columns = [values_along(graph, name, paths) for name in ("labels", *names)]
+    return sorted(zip(*columns, (sum(scores[arc] for arc in path) for path in paths)))
+
+
+def best_by_labels(graph, max_labels):
+    """Label sequence -> best score, for sequences up to a length. Cycles may have any labels but no gain."""
+    arcs, best, todo = arcs_of(graph), {(0, ()): 0.0}, [(0, ())]
+    while todo:
+        state, labels = place = todo.pop()
+        for source, dest, label, score in arcs:
+            to = (dest, (*labels, label) if label > 0 else labels)
+            if source == state and len(to[1]) <= max_labels and best[place] + score > best.get(to, -math.inf):
+                best[to] = best[place] + score
+                todo.append(to)
+    return {labels: score for (state, labels), score in best.items() if state and state == graph.shape[0] - 1}
+
+
+def dense_paths(graph, rows):
+    """(graph arcs, score) of every path that reads one label at each row of scores and then ends."""
+    arcs = arcs_of(graph)
+    paths = [path for path in all_paths(graph, len(rows) + 1) if len(path) == len(rows) + 1]
+    scored = [
+        (tuple(path), sum(arcs[i][3] for i in path) + sum(row[arcs[i][2]] for i, row in zip(path, rows)))
+        for path in paths
+    ]
+    return [(path, score) for path, score in scored if score > -math.inf]
+
+
+def searched_arcs(graph, rows, beam, min_active, max_active):
+    """The (frame, graph arc) pairs on a complete path of a beam search, by the rule in docs/algorithms.md."""
+    arcs, alive, widening, kept = arcs_of(graph), {0: 0.0}, 0.0, []
+    for frame, row in enumerate([*rows, None]):
+        left = len(rows) - frame
+        arrivals = {
+            i: alive[source] + score + (row[label] if row else 0)
+            for i, (source, _, label, score) in enumerate(arcs)
+            if source in alive and (label == -1) == (row is None)
+        }
+        alive = {}
+        for i, score in arrivals.items():
+            alive[arcs[i][1]] = max(score, alive.get(arcs[i][1], -math.inf))
+        if not alive:
+            return set()
+        floor = -math.inf
+        if left > 1:
+            ranked = sorted(alive, key=lambda state: (-alive[state], state))
+            edge = floor = alive[ranked[0]] - beam - widening
+            in_beam = sum(alive[state] >= edge for state in ranked)
+            wanted = min(max(in_beam, min_active, min(max_active // 2, 1000) if left <= 5 else 0), max_active)
+            if wanted != in_beam:
+                floor = alive[ranked[wanted - 1]] if wanted <= len(ranked) else -math.inf
+            alive = {state: alive[state] for state in ranked[:wanted]}
+            widening = min(1.25 * (beam + widening) - beam, beam) if floor < edge else 0.8 * widening
+        kept.append([i for i, score in arrivals.items() if score >= floor and arcs[i][1] in alive])
+    result = set()
+    for frame in reversed(range(len(kept))):
+        useful = [i for i in kept[frame] if arcs[i][1] in alive]
+        alive = {arcs[i][0] for i in useful}
+        result.update((frame, i) for i in useful)
+    return result
+
+
+def sentence_score(ngrams, order, words):
+    """The log10 probability of a sentence, by true back-off. `ngrams` maps words to (score, back-off)."""
+
+    def score(ngram):
+        if ngram in ngrams:
+            return ngrams[ngram][0]
+        return ngrams.get(ngram[:-1], (0, 0))[1] + score(ngram[1:])
+
+    padded = ("<s>", *words, "</s>")
+    return sum(score(padded[max(0, end - order) : end]) for end in range(2, len(padded) + 1))
