@@ -86,6 +86,7 @@ class Search {
 
  private:
   static constexpr int kPruneEvery = 20;
+  static constexpr int kLookAhead = 8;  // Tokens.
   static constexpr int kClosingFrames = 5, kMaxClosingStates = 1000;
   static constexpr float kWidening = 1.25f, kWideningDecay = 0.8f;
 
@@ -165,6 +166,11 @@ class Search {
     each_arc(
         team_, layer.size(),
         [&](int i) {
+          if (Team::size == 1 && i + 2 * kLookAhead < tokens.size()) {  // A GPU hides the wait with other warps.
+            prefetch(&graph_.splits[tokens[i + 2 * kLookAhead].state]);
+            const int arc = graph_.splits[tokens[i + kLookAhead].state];
+            prefetch(labels.data + arc), prefetch(scores.data + arc), prefetch(dests.data + arc);
+          }
           const Range arcs = graph_.arcs(tokens[i].state);
           return Source{arcs.begin, arcs.end, i, tokens[i].score};
         },
