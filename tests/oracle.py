@@ -67,7 +67,7 @@ def dense_paths(graph, rows):
 
 
 def searched_arcs(graph, rows, beam, min_active, max_active):
-    """The (frame, graph arc) pairs on a complete path of a beam search, by the rule in docs/algorithms.md."""
+    """The (frame, graph arc) pairs on a complete path of a beam search, by the rule in docs/automata.md."""
     arcs, alive, widening, kept = arcs_of(graph), {0: 0.0}, 0.0, []
     for frame, row in enumerate([*rows, None]):
         left = len(rows) - frame
