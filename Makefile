@@ -2,7 +2,7 @@ PYTHON ?= python3
 # The release that the project is tested with; `make test TORCH=torch` takes any other.
 TORCH ?= torch==2.13.0
 BIN := .venv/bin
-NATIVE := setup.py $(wildcard cuda/*.cc cuda/*/*)
+NATIVE := setup.py $(wildcard cuda/*.* cuda/*/*)
 
 .PHONY: demo test lint gpu-check clean
 
@@ -17,7 +17,7 @@ lint: .venv/built .venv/tools
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 
-# Offline, so it uses PYTHON as it is, which needs a CUDA torch, CuPy, pybind11, pytest and tqdm.
+# Offline, so it uses PYTHON as it is, which needs a CUDA torch, CuPy, pybind11, pytest, hypothesis and tqdm.
 gpu-check:
 	PYTHON=$(PYTHON) bash scripts/gpu_check.sh
 

@@ -52,7 +52,7 @@ native = Pybind11Extension(
     "ragged._native",
     ["cuda/host/bindings.cc", "cuda/kernels.cc", "cuda/module.cc"],
     include_dirs=["cuda"],
-    depends=[str(header) for header in HEADERS],
+    depends=["cuda/arguments.h", *map(str, HEADERS)],
     cxx_std=17,
     # Fused multiply-add would round differently from one build to the next, and so move beams' edges.
     extra_compile_args=["-O3", "-ffp-contract=off", "-fno-math-errno", "-fno-wrapv"],

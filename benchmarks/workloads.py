@@ -188,7 +188,24 @@ def decode(k2, args):
     return job
 
 
-WORKLOADS = {f.__name__: f for f in (lattice, hlg, decode)}
+def ragged(k2, args):
+    """Sum, logsumexp, argmax, sort, gather and concatenate over 200,000 rows of skewed length."""
+    sizes = np.minimum(np.random.RandomState(2).zipf(1.7, 200_000) - 1, 5000)
+    splits = torch.from_numpy(np.concatenate([[0], sizes.cumsum()])).int().to(args.device)
+    values = noise(args.device, int(sizes.sum()))
+    order = torch.from_numpy(np.random.RandomState(3).permutation(len(sizes))).int().to(args.device)
+
+    def job():
+        shape = k2.ragged.create_ragged_shape2(row_splits=splits, cached_tot_size=len(values))
+        r = k2.RaggedTensor(shape, values.clone())
+        r.sum(), r.logsumexp(), r.argmax(), r.index(order, axis=0), k2.ragged.cat([r, r], axis=1)
+        r.sort_()
+        return r.values[::1000].double().sum().item()
+
+    return job
+
+
+WORKLOADS = {f.__name__: f for f in (lattice, hlg, decode, ragged)}
 
 
 def megabytes(field):

@@ -12,4 +12,7 @@
 #include "ragged/gather.h"
 #include "ragged/ranges.h"
 #include "ragged/reduce.h"
+#include "ragged/rows.h"
+#include "ragged/scan.h"
+#include "ragged/softmax.h"
 #include "ragged/sort.h"

@@ -2,6 +2,7 @@
 #include <pybind11/pybind11.h>
 #include <pybind11/stl.h>
 
+#include "arguments.h"
 #include "team/team.h"
 
 namespace py = pybind11;
@@ -34,6 +35,10 @@ PYBIND11_MODULE(_native, module) {
         py::gil_scoped_release released;
         kernel.run(arguments.data(), teams, threads);
       });
+  py::class_<fsa::Arguments>(module, "Arguments")
+      .def(py::init<py::tuple>())
+      .def_property_readonly("size", &fsa::Arguments::size)
+      .def("pack", &fsa::Arguments::pack);
   module.def("host_kernels", [] { return fsa::kernel_table(); });
   module.def("kernel_text", &fsa::kernel_text);
   fsa::host::bind(module);

@@ -1,15 +1,47 @@
 """Ragged tensors for PyTorch: rows of different lengths, on row splits and row ids."""
 
-from ragged.shape import RaggedShape, create_ragged_shape2, regular_ragged_shape
-from ragged.tensor import RaggedTensor, cat, create_ragged_tensor, index, index_and_sum
+from ragged import nn
+from ragged.create import (
+    arange,
+    from_arrow,
+    from_awkward,
+    from_nested,
+    from_offsets,
+    from_packed,
+    from_padded,
+    from_row_ids,
+    from_row_lengths,
+    from_row_splits,
+    from_sparse_csr,
+    from_tensors,
+)
+from ragged.data import collate
+from ragged.shape import RaggedShape, create_ragged_shape2, random_ragged_shape, regular_ragged_shape
+from ragged.tensor import RaggedTensor, cat, create_ragged_tensor, index, index_and_sum, stack
 
 __all__ = [
     "RaggedShape",
     "RaggedTensor",
+    "arange",
     "cat",
+    "collate",
     "create_ragged_shape2",
     "create_ragged_tensor",
+    "from_arrow",
+    "from_awkward",
+    "from_nested",
+    "from_offsets",
+    "from_packed",
+    "from_padded",
+    "from_row_ids",
+    "from_row_lengths",
+    "from_row_splits",
+    "from_sparse_csr",
+    "from_tensors",
     "index",
     "index_and_sum",
+    "nn",
+    "random_ragged_shape",
     "regular_ragged_shape",
+    "stack",
 ]

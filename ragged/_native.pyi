@@ -11,6 +11,11 @@ class HostKernel:
     argument_bytes: int
     def __call__(self, arguments: bytes, teams: int, threads: int) -> None: ...
 
+class Arguments:
+    size: int
+    def __init__(self, fields: tuple[object, ...], /) -> None: ...
+    def pack(self, given: dict[str, object], device: object, /) -> bytes: ...
+
 class Batch:
     def __init__(
         self, state_splits: _Ints, arc_splits: _Ints, dests: _Ints, labels: _Ints, scores: _Doubles | None, /

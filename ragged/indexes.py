@@ -10,7 +10,8 @@ from ragged.launch import C_NAMES, eager, launch, teams_for
 
 MAX_ELEMENTS = 2**31 - 1
 
-_BITS = {1: torch.uint8, 2: torch.int16, 4: torch.int32, 8: torch.int64}
+# Kernels that only move values see them as integers of their size, and a complex128 as two.
+BITS = {1: torch.uint8, 2: torch.int16, 4: torch.int32, 8: torch.int64, 16: torch.int64}
 
 
 def empty_ints(size: int, device: torch.device) -> Tensor:
@@ -32,7 +33,7 @@ def check_size(size: int, what: str) -> int:
 
 
 def check_same_device(**devices: torch.device) -> None:
-    if len(set(devices.values())) > 1:
+    if len({*devices.values()}) > 1:
         raise ValueError("mixed devices: " + ", ".join(f"{name} is on {device}" for name, device in devices.items()))
 
 
@@ -46,8 +47,10 @@ def as_ints(tensor: Tensor, name: str) -> Tensor:
         raise TypeError(f"{name} must be an int32 or int64 tensor, not {getattr(tensor, 'dtype', type(tensor))}")
     if tensor.ndim != 1:
         raise ValueError(f"{name} must have one dimension, not the shape {list(tensor.shape)}")
+    if tensor.dtype is torch.int32:
+        return tensor.contiguous()
     narrow = tensor.int().contiguous()
-    if tensor.dtype == torch.int64 and not torch.equal(narrow.long(), tensor):
+    if not torch.equal(narrow.long(), tensor):
         position = first_true(narrow != tensor)
         raise IndexError(f"{name}[{position}] is {int(tensor[position])}, out of the range of int32")
     return narrow
@@ -81,7 +84,7 @@ def splits_from_ids(row_ids: Tensor, num_rows: int) -> Tensor:
 def ranges(splits: Tensor, total: int, starts: Tensor | None, step: int) -> Tensor:
     """Fill row r with starts[r], starts[r] + step, ... With no `starts` and a step of 0, these are row ids."""
     out = empty_ints(total, splits.device)
-    teams = teams_for(len(splits) - 1 + total, splits.device)
+    teams = teams_for(splits.numel() - 1 + total, splits.device)
     launch("Ranges", splits.device, teams, splits=splits, starts=starts, step=step, out=out)
     return out
 
@@ -97,30 +100,62 @@ def inverse(indexes: Tensor, size: int) -> Tensor:
     return positions
 
 
+def needs_grad(tensor: Tensor) -> bool:
+    return tensor.requires_grad and torch.is_grad_enabled()
+
+
+def materialized(values: Tensor) -> Tensor:
+    """Contiguous, and with no negation or conjugation that torch has only noted."""
+    if values.is_neg() or values.is_conj():
+        values = values.resolve_neg().resolve_conj()
+    return values.contiguous()
+
+
+def in_words(values: Tensor) -> tuple[str, int]:
+    """The C type as which a kernel moves these values, and how many of it make one entry of dimension 0."""
+    size = values.itemsize
+    return C_NAMES[BITS[size]], (1 if values.ndim == 1 else values.shape[1:].numel()) * (2 if size == 16 else 1)
+
+
+def empty_rows(like: Tensor, count: int) -> Tensor:
+    return like.new_empty(count) if like.ndim == 1 else like.new_empty((count, *like.shape[1:]))
+
+
+def checked_filler(value: float, dtype: torch.dtype) -> float:
+    """Torch would round a fraction, or an infinity, to some integer."""
+    if not (dtype.is_floating_point or dtype.is_complex) and value % 1 != 0:
+        raise ValueError(f"{value} cannot be stored as {dtype}")
+    return value
+
+
 @lru_cache(maxsize=64, typed=True)
 def _bits_of(value: float, dtype: torch.dtype) -> int:
-    return int(torch.tensor(value, dtype=dtype, device="cpu").view(_BITS[dtype.itemsize]))
+    return int(torch.tensor(checked_filler(value, dtype), dtype=dtype, device="cpu").view(BITS[dtype.itemsize]))
 
 
 def _gather(source: Tensor, indexes: Tensor, filler: float, checked: bool) -> Tensor:
-    bits, device = _BITS[source.dtype.itemsize], source.device
-    out = source.new_empty((len(indexes), *source.shape[1:]))
-    teams = teams_for(out.numel(), device)
-    failed = empty_ints(teams, device)
+    if filler and source.dtype is torch.complex128:
+        out = _gather(source, indexes, 0, checked)
+        out[indexes < 0] = filler
+        return out
+    device, num_rows, count = source.device, source.size(0), indexes.numel()
+    out, (word, width) = empty_rows(source, count), in_words(source)
+    teams = teams_for(count * width, device)
+    failed = empty_ints(teams, device) if checked else None
     launch(
-        f"Gather<{C_NAMES[bits]}>",
+        f"Gather<{word}>",
         device,
         teams,
-        source=source.detach().resolve_conj().resolve_neg().contiguous().view(bits),
+        source=materialized(source),
         indexes=indexes,
-        num_rows=len(source),
-        width=source.shape[1:].numel(),
-        filler=_bits_of(filler, source.dtype),
-        out=out.view(bits),
+        num_rows=num_rows,
+        width=width,
+        filler=_bits_of(filler, source.dtype) if filler else 0,
+        out=out,
         failed=failed,
     )
-    if checked and (teams == 0 or failed.any()):
-        check_range(indexes, len(source), "index")
+    if failed is not None and (teams == 0 or any(failed.tolist())):
+        check_range(indexes, num_rows, "index")
     return out
 
 
@@ -140,7 +175,7 @@ class _Gather(torch.autograd.Function):
 
 def gather(source: Tensor, indexes: Tensor, filler: float = 0, *, checked: bool = False) -> Tensor:
     """`index_select` for maps of our own, which needs no wait for the device to report a bad index."""
-    if source.requires_grad and torch.is_grad_enabled():
+    if needs_grad(source):
         return _Gather.apply(source, indexes, filler, checked)
     return _gather(source, indexes, filler, checked)
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Iterator, Sequence
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -22,6 +23,9 @@ from ragged.indexes import (
     splits_from_sizes,
 )
 from ragged.launch import eager
+from ragged.rows import select_rows
+
+_FEW = 256  # So few row splits are quicker to go through as a list.
 
 
 class RaggedShape:
@@ -36,19 +40,22 @@ class RaggedShape:
     ([0, 2, 2, 3], [0, 0, 2])
     """
 
-    __slots__ = ("_ids", "_sizes", "_splits")
+    __slots__ = ("_boxes", "_ids", "_sizes", "_splits")
     _splits: tuple[Tensor, ...]  # [axis - 1]
     _ids: list[Tensor | None]  # [axis - 1], each made on first use
     _sizes: tuple[int, ...]  # [axis]
+    # [item][axis - 1], on the CPU, where the items were dense tensors. Splits alone lose the 5 of a 0 x 5.
+    _boxes: Tensor | None
 
     def __init__(self, s: str) -> None:
         layers, items = text.flatten(text.parse(s, "x".index))
         self._set([torch.tensor(splits, dtype=torch.int32, device="cpu") for splits in layers], len(items))
 
-    def _set(self, splits: Sequence[Tensor], numel: int) -> None:
+    def _set(self, splits: Sequence[Tensor], numel: int, boxes: Tensor | None = None) -> None:
+        self._boxes = boxes
         self._splits = tuple(splits)
         self._ids = [None] * len(splits)
-        self._sizes = (*(layer.shape[0] - 1 for layer in splits), numel)
+        self._sizes = (*[layer.numel() - 1 for layer in splits], numel)
 
     @property
     def dim0(self) -> int:
@@ -74,8 +81,11 @@ class RaggedShape:
 
     def max_size(self, axis: int) -> int:
         """The length of the longest row along an axis."""
-        splits = self.row_splits(axis)
-        return int(splits.diff().max()) if len(splits) > 1 else 0
+        lengths = self.row_lengths(axis)
+        return int(lengths.max()) if lengths.numel() > _FEW else max(lengths.tolist(), default=0)
+
+    def row_lengths(self, axis: int = 1) -> Tensor:
+        return self.row_splits(axis).diff()
 
     def row_splits(self, axis: int) -> Tensor:
         return self._splits[check_axis(axis, self.num_axes, lowest=1) - 1]
@@ -89,9 +99,11 @@ class RaggedShape:
                 ids = self._ids[axis - 1] = ranges(self._splits[axis - 1], self._sizes[axis], None, 0)
         return ids
 
-    def to(self, device: torch.device | str) -> RaggedShape:
-        moved = [splits.to(device) for splits in self._splits]
-        return self if moved[0] is self._splits[0] else shape_of(moved, self.numel())
+    def to(self, device: torch.device | str, non_blocking: bool = False) -> RaggedShape:
+        # A copy back to the host must have arrived before a kernel reads it.
+        non_blocking = non_blocking and self._splits[0].is_cpu
+        moved = [splits.to(device, non_blocking=non_blocking) for splits in self._splits]
+        return self if moved[0] is self._splits[0] else shape_of(moved, self.numel(), self._boxes)
 
     def get_layer(self, layer: int) -> RaggedShape:
         """The two axes `layer` and `layer + 1` alone."""
@@ -127,15 +139,16 @@ class RaggedShape:
         axis = check_axis(axis, self.num_axes)
         indexes = as_ints(indexes, "indexes")
         check_same_device(shape=self.device, indexes=indexes.device)
-        check_range(indexes, self._sizes[axis], "indexes", lowest=0 if axis else -1)
         above = list(self._splits[:axis])
         if axis:
+            check_range(indexes, self._sizes[axis], "indexes", lowest=0)
             rows = gather(self.row_ids(axis), indexes)
             if (backwards := rows.diff() < 0).any():
                 raise ValueError(f"indexes[{first_true(backwards) + 1}] goes back to an earlier row of axis {axis - 1}")
             above[-1] = splits_from_ids(rows, self._sizes[axis - 1])
         below, value_indexes = select_rows(self._splits[axis:], indexes)
-        return shape_of(above + below, len(value_indexes)), value_indexes if need_value_indexes else None
+        boxes = None if axis else chosen_boxes(self, indexes)
+        return shape_of(above + below, len(value_indexes), boxes), value_indexes if need_value_indexes else None
 
     @staticmethod
     def regular_ragged_shape(dim0: int, dim1: int) -> RaggedShape:
@@ -166,21 +179,25 @@ class RaggedShape:
         )
 
     def __repr__(self) -> str:
-        return text.spaced(text.nest([splits.tolist() for splits in self._splits], ["x"] * self.numel()))
+        return text.spaced(text.outline(self._splits, self._sizes, lambda _: "x"))
 
     def __getstate__(self) -> dict[str, object]:
-        return {"version": 1, "row_splits": self._splits}
+        return {"version": 1, "row_splits": self._splits, "item_sizes": self._boxes}
 
-    def __setstate__(self, state: dict[str, Sequence[Tensor]]) -> None:
+    def __setstate__(self, state: dict[str, Any]) -> None:
         shape = checked_shape(state["row_splits"])
-        self._set(shape._splits, shape.numel())
+        self._set(shape._splits, shape.numel(), state["item_sizes"])
 
 
-def shape_of(splits: Sequence[Tensor], numel: int) -> RaggedShape:
+def shape_of(splits: Sequence[Tensor], numel: int, boxes: Tensor | None = None) -> RaggedShape:
     """A shape on row splits that are known to be valid, contiguous int32, and ours alone."""
     shape = RaggedShape.__new__(RaggedShape)
-    shape._set(splits, numel)
+    shape._set(splits, numel, boxes)
     return shape
+
+
+def chosen_boxes(shape: RaggedShape, indexes: Tensor) -> Tensor | None:
+    return None if shape._boxes is None else gather(shape._boxes, indexes.cpu())
 
 
 def layers_of(shape: RaggedShape) -> tuple[Tensor, ...]:
@@ -215,45 +232,61 @@ def regular_shape(sizes: Sequence[int], device: torch.device) -> RaggedShape:
     return shape_of(layers, count)
 
 
-def select_rows(layers: Sequence[Tensor], indexes: Tensor) -> tuple[list[Tensor], Tensor]:
-    """The row splits of the chosen rows (-1 for an empty one), and the positions of their elements."""
-    selected = []
-    for splits in layers:
-        starts = gather(splits, indexes)
-        new_splits, total = splits_from_sizes(gather(splits[1:], indexes) - starts)
-        selected.append(new_splits)
-        indexes = ranges(new_splits, total, starts, 1)
-    return selected, indexes
-
-
 def slice_rows(shape: RaggedShape, axis: int, begin: int, end: int) -> tuple[RaggedShape, slice]:
     """Rows [begin, end) of an axis, without the axes before it, and the slice of elements that they hold."""
-    layers = []
+    layers, boxes = [], None if axis or shape._boxes is None else shape._boxes[begin:end]
     for splits in layers_of(shape)[axis:]:
         part = splits[begin : end + 1]
-        begin, end = int(part[0]), int(part[-1])
+        begin, end = part[:: max(end - begin, 1)].tolist() * (1 if end > begin else 2)
         layers.append(part - begin)
-    return shape_of(layers, end - begin), slice(begin, end)
+    return shape_of(layers, end - begin, boxes), slice(begin, end)
+
+
+def _checked_total(splits: Tensor) -> int:
+    """The last of a caller's row splits, which must rise from 0."""
+    if splits.numel() <= _FEW and (listed := splits.tolist())[:1] == [0] and listed == sorted(listed):
+        return listed[-1]
+    if len(splits) == 0 or splits[0] != 0:
+        raise ValueError(f"row_splits[0] must be 0, but row_splits begins {splits[:1].tolist()}")
+    if (decreasing := splits[1:] < splits[:-1]).any():
+        i = first_true(decreasing) + 1
+        raise ValueError(f"row_splits must not decrease, but row_splits[{i}] is {splits[i]}, after {splits[i - 1]}")
+    return int(splits[-1])
 
 
 def checked_shape(layers: Sequence[Tensor]) -> RaggedShape:
     """A shape on copies of a caller's row splits."""
-    checked, total = [], None
-    for given in layers:
-        splits = as_ints(given, "row_splits")
-        if len(splits) == 0 or splits[0] != 0:
-            raise ValueError(f"row_splits[0] must be 0, but row_splits begins {splits[:1].tolist()}")
-        if (decreasing := splits[1:] < splits[:-1]).any():
-            i = first_true(decreasing) + 1
-            raise ValueError(f"row_splits must not decrease, but row_splits[{i}] is {splits[i]}, after {splits[i - 1]}")
-        if total is not None and total != len(splits) - 1:
-            raise ValueError(f"row_splits ends at {total}, but the next axis has {len(splits) - 1} rows")
-        check_same_device(first_row_splits=layers[0].device, row_splits=splits.device)
-        checked.append(splits.clone())
-        total = int(splits[-1])
-    if total is None:
+    if not layers:
         raise ValueError("a ragged shape needs at least one row_splits")
-    return shape_of(checked, total)
+    checked = [as_ints(splits, "row_splits").clone() for splits in layers]
+    totals = [_checked_total(splits) for splits in checked]
+    for above, total, below in zip(checked, totals, checked[1:]):
+        check_same_device(row_splits=above.device, next_row_splits=below.device)
+        if total != len(below) - 1:
+            raise ValueError(f"row_splits[{len(above) - 1}] is {total}, but the next axis has {len(below) - 1} rows")
+    return shape_of(checked, totals[-1])
+
+
+def shape_from_row_ids(row_ids: Tensor, num_rows: int | None = None) -> RaggedShape:
+    row_ids = as_ints(row_ids, "row_ids")
+    if (decreasing := row_ids < torch.cat([row_ids.new_zeros(1), row_ids])[:-1]).any():
+        i = first_true(decreasing)
+        raise ValueError(f"row_ids must not be negative or decrease, but row_ids[{i}] is {row_ids[i]}")
+    if num_rows is None:
+        num_rows = int(row_ids[-1]) + 1 if len(row_ids) else 0
+    elif num_rows < 0:
+        raise ValueError(f"num_rows cannot be negative, but is {num_rows}")
+    check_range(row_ids, num_rows, "row_ids", lowest=0)
+    return shape_of([splits_from_ids(row_ids, check_size(num_rows + 1, "rows") - 1)], len(row_ids))
+
+
+def shape_from_lengths(lengths: Tensor, name: str) -> RaggedShape:
+    lengths = as_ints(lengths, name)
+    if (negative := lengths < 0).any():
+        i = first_true(negative)
+        raise ValueError(f"{name}[{i}] is {lengths[i]}, but a length cannot be negative")
+    splits, total = splits_from_sizes(lengths)
+    return shape_of([splits], total)
 
 
 @eager
@@ -261,22 +294,40 @@ def create_ragged_shape2(
     row_splits: Tensor | None = None, row_ids: Tensor | None = None, cached_tot_size: int = -1
 ) -> RaggedShape:
     """A shape of two axes from row splits, row ids or both. A `cached_tot_size` other than -1 is checked."""
-    if row_ids is not None:
-        row_ids = as_ints(row_ids, "row_ids")
     if row_splits is not None:
         shape = checked_shape([row_splits])
-        if row_ids is not None and not torch.equal(row_ids, shape.row_ids(1)):
+        if row_ids is not None and not torch.equal(as_ints(row_ids, "row_ids"), shape.row_ids(1)):
             raise ValueError("row_splits and row_ids describe different shapes")
     elif row_ids is not None:
-        if (decreasing := row_ids < torch.cat([row_ids.new_zeros(1), row_ids])[:-1]).any():
-            i = first_true(decreasing)
-            raise ValueError(f"row_ids must not be negative or decrease, but row_ids[{i}] is {row_ids[i]}")
-        shape = shape_of([splits_from_ids(row_ids, int(row_ids[-1]) + 1 if len(row_ids) else 0)], len(row_ids))
+        shape = shape_from_row_ids(row_ids)
     else:
         raise ValueError("give row_splits, row_ids or both")
     if cached_tot_size not in (-1, shape.numel()):
-        raise ValueError(f"cached_tot_size is {cached_tot_size}, but the rows hold {shape.numel()} elements")
+        raise ValueError(f"cached_tot_size is {cached_tot_size}, but row_splits[{shape.dim0}] is {shape.numel()}")
     return shape
 
 
 regular_ragged_shape = RaggedShape.regular_ragged_shape
+
+
+def random_ragged_shape(
+    set_row_ids: bool = False,
+    min_num_axes: int = 2,
+    max_num_axes: int = 4,
+    min_num_elements: int = 0,
+    max_num_elements: int = 2000,
+) -> RaggedShape:
+    """A shape for tests, drawn with torch's generator. Row ids are made on demand, whatever `set_row_ids` says."""
+    if not (2 <= min_num_axes <= max_num_axes and 0 <= min_num_elements <= max_num_elements):
+        raise ValueError("each minimum must be at most its maximum, with 2 axes or more and 0 elements or more")
+
+    def draw(low: int, high: int, count: int = 1) -> Tensor:
+        return torch.randint(low, high + 1, (count,), dtype=torch.int32, device="cpu")
+
+    layers: list[Tensor] = []
+    numel = count = int(draw(min_num_elements, max_num_elements))
+    for _ in range(int(draw(min_num_axes, max_num_axes)) - 1):
+        num_rows = int(draw(1, count // 2 + 2))
+        layers.insert(0, splits_from_ids(draw(0, num_rows - 1, count).sort().values, num_rows))
+        count = num_rows
+    return shape_of(layers, numel)

@@ -1,9 +1,14 @@
 """Nested lists and their text, such as `[ [ 1 2 ] [ ] ]`."""
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from itertools import accumulate, chain, pairwise
 from typing import Any
+
+from torch import Tensor
+
+# As in torch: past this many entries, only the ends of each list are shown.
+_MAX_SHOWN, _SHOWN_AT_ENDS = 1000, 3
 
 
 def parse(text: str, read_item: Callable[[str], Any]) -> list[Any]:
@@ -50,6 +55,25 @@ def nest(layers: list[list[int]], items: list[Any]) -> list[Any]:
     for splits in reversed(layers):
         items = [items[begin:end] for begin, end in pairwise(splits)]
     return items
+
+
+def outline(layers: Sequence[Tensor], sizes: Sequence[int], show: Callable[[int], Any], width: int = 1) -> list[Any]:
+    """Nested lists of `show(element)`. In a large tensor, "..." stands for the middle of each long list."""
+    ends = _SHOWN_AT_ENDS if max(*sizes, sizes[-1] * width) > _MAX_SHOWN else _MAX_SHOWN
+
+    def rows(axis: int, begin: int, end: int) -> list[Any]:
+        def row(i: int) -> Any:
+            return show(i) if axis == len(layers) else rows(axis + 1, *layers[axis][i : i + 2].tolist())
+
+        return shortened(range(begin, end), row, ends)
+
+    return rows(0, 0, sizes[0])
+
+
+def shortened(items: Sequence[Any], show: Callable[[Any], Any], ends: int = _SHOWN_AT_ENDS) -> list[Any]:
+    if len(items) <= 2 * ends:
+        return list(map(show, items))
+    return [*map(show, items[:ends]), "...", *map(show, items[-ends:])]
 
 
 def spaced(rows: list[Any] | str) -> str:

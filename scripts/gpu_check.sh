@@ -33,15 +33,15 @@ for tool in memcheck racecheck; do
     "$python" -m pytest -q --device cuda --tb=short tests/kernels/test_tour.py
 done
 
-workloads=(decode lattice)
+workloads=(decode ragged lattice)
 for FSA_SPEECH in "${FSA_SPEECH:-../shared/speech}" .carry/speech fsa/cli/demo_data; do
   [[ -f $FSA_SPEECH/emissions.npz ]] && break
 done
 export FSA_SPEECH
-[[ -f $FSA_SPEECH/wsj-denominator.fst.txt.gz ]] || workloads=(decode)
+[[ -f $FSA_SPEECH/wsj-denominator.fst.txt.gz ]] || workloads=(decode ragged)
 echo "timing ${workloads[*]} on the data in $FSA_SPEECH"
 for workload in "${workloads[@]}"; do  # A process each, for its own peak of memory.
-  step "$workload" 40 "$python" benchmarks/workloads.py --device cuda --repeats 5 "$workload"
+  step "$workload" 30 "$python" benchmarks/workloads.py --device cuda --repeats 5 "$workload"
 done
 
 if ((${#failed[@]})); then

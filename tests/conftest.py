@@ -1,6 +1,7 @@
 import os
 from pathlib import Path
 
+import hypothesis
 import pytest
 import torch
 
@@ -13,6 +14,15 @@ def pytest_addoption(parser):
 
 
 def pytest_configure(config):
+    count = 8 if config.getoption("--emulated") or config.getoption("--device") == "cuda" else 50
+    options = {
+        "derandomize": True,
+        "deadline": None,
+        "database": None,
+        "suppress_health_check": list(hypothesis.HealthCheck),
+    }
+    hypothesis.settings.register_profile("seeded", max_examples=count, **options)
+    hypothesis.settings.load_profile("seeded")
     if config.getoption("--emulated"):
         builds.use_emulated(config.getoption("--emulated"))
 

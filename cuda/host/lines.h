@@ -20,9 +20,10 @@ class Lines {
   bool next() {
     fields.clear();
     while (fields.empty() && !rest_.empty()) {
-      const size_t end = std::min(rest_.find('\n'), rest_.size());
+      size_t end = 0;
+      while (end < rest_.size() && rest_[end] != '\n' && rest_[end] != '\r') ++end;
       split(rest_.substr(0, end));
-      rest_.remove_prefix(std::min(end + 1, rest_.size()));
+      rest_.remove_prefix(std::min(end + (rest_.substr(end, 2) == "\r\n" ? 2 : 1), rest_.size()));
       ++number_;
     }
     return !fields.empty();
@@ -68,7 +69,7 @@ class Lines {
   }
 
  private:
-  static bool is_space(char c) { return c == ' ' || c == '\t' || c == '\r'; }
+  static bool is_space(char c) { return c == ' ' || c == '\t'; }
   bool is_bracket(char c) const { return split_brackets_ && (c == '[' || c == ']'); }
 
   void split(std::string_view line) {

@@ -65,7 +65,7 @@ class TextParser {
         highest = std::max(highest, dests[arc]);
         continue;
       }
-      const float score = lines_.fields.size() == 2 ? float(-lines_.real(1, "the final cost")) : 0;
+      const float score = lines_.fields.size() == 2 ? read_score(1, -1) : 0;
       if (score != -INFINITY) finals.emplace_back(source, score);
     }
     for (auto [source, score] : finals) add_final_arc(source, score);
@@ -102,8 +102,14 @@ class TextParser {
     if (lines_.fields.size() > field + 1)
       lines_.fail("an arc has " + std::to_string(field) + " fields and a score, but here are " +
                   std::to_string(lines_.fields.size()) + "; for a transducer, pass acceptor=False");
-    scores.push(field < lines_.fields.size() ? float(sign * lines_.real(field, "the score")) : 0);
+    scores.push(field < lines_.fields.size() ? read_score(field, sign) : 0);
     return labels.size() - 1;
+  }
+
+  float read_score(size_t field, int sign) const {
+    const double score = sign * lines_.real(field, sign > 0 ? "the score" : "the cost");
+    if (float(score) == INFINITY && score != INFINITY) lines_.fail(Lines::quote(lines_.fields[field]) + " overflows float32");
+    return float(score);
   }
 
   void add_final_arc(int source, float score) {

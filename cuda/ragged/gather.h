@@ -14,7 +14,7 @@ struct Gather {
   int64 width;
   int64 filler;
   Span<Bits> out;  // [index][width]
-  Span<int> failed;  // [team]
+  Span<int> failed;  // [team], or empty if nobody asks
 
   KERNEL void operator()(Team& team) const {
     int bad = 0;
@@ -25,11 +25,17 @@ struct Gather {
     };
     if (width == 1) {
       EACH_ITEM(i, out.size()) out[i] = fetch(indexes[i], 1, 0);
+    } else if (Team::size == 1) {  // The host copies whole rows, which it can vectorize.
+      EACH_ITEM(i, indexes.size()) {
+        const int index = indexes[i];
+        const Span<Bits> row = out.row(i, width);
+        for (int64 column = 0; column < row.size(); ++column) row[column] = fetch(index, row.size(), column);
+      }
     } else {
       EACH_ITEM(i, out.size()) out[i] = fetch(indexes[i / width], width, i % width);
     }
     bad = team.reduce(bad, BitOr());
-    if (team.rank == 0) failed[team.index] = bad;
+    if (team.rank == 0 && failed.size()) failed[team.index] = bad;
   }
 };
 REGISTER(Gather<uint8>);

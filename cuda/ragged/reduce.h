@@ -1,84 +1,231 @@
 // Reductions within rows, balanced by element. A row that crosses tiles leaves a partial result in
-// each but the last, and a second pass folds those in, in order.
+// each, and a second pass folds those together.
 #pragma once
 
 #include "ragged/tile.h"
 
 namespace fsa {
 
-// A reduction says what each element contributes, given its row's pivot, and how results combine.
-struct Sum : Plus {
-  template <class T>
-  static KERNEL T term(T value, int, Span<const T>, int) { return value; }
-};
-struct Largest : Max {
-  template <class T>
-  static KERNEL T term(T value, int, Span<const T>, int) { return value; }
-};
-struct Smallest : Min {
-  template <class T>
-  static KERNEL T term(T value, int, Span<const T>, int) { return value; }
-};
-struct SumExp : Plus {
-  template <class T>
-  static KERNEL T term(T value, int, Span<const T> pivots, int row) {
-    if constexpr (sizeof(T) == sizeof(float)) return expf(value - pivots[row]);
-    else return exp(value - pivots[row]);
+// A reduction has a State of at most 16 bytes. `of` finds it for part of a row, for every worker
+// of the crew; `join` takes an earlier part's and a later one's; `result` gives the row's value.
+
+template <class T>
+struct Sum {
+  using State = typename Traits<T>::Wide;
+  T initial;
+
+  template <class Crew, class Values>
+  KERNEL State of(Crew& crew, Values values, Range part) const {
+    State sum = 0;
+    EACH_IN(crew, i, part.begin, part.end) sum += values[i];
+    return crew.reduce(sum, Plus());
   }
+  KERNEL State join(State earlier, State later) const { return earlier + later; }
+  KERNEL T result(State sum, int, int&) const { return T(sum + initial); }
 };
-struct LastEqual : Max {
-  template <class T>
-  static KERNEL int term(T value, int position, Span<const T> pivots, int row) {
-    return value == pivots[row] || value != value ? position : -1;  // A NaN is its row's extreme.
+
+template <class T>
+struct Mean : Sum<T> {
+  KERNEL T result(double sum, int size, int&) const { return T(size > 1 ? sum / size : sum); }
+};
+
+template <class T>
+struct Prod {
+  using State = typename Traits<T>::Wide;
+  T initial;
+
+  template <class Crew, class Values>
+  KERNEL State of(Crew& crew, Values values, Range part) const {
+    State product = 1;
+    EACH_IN(crew, i, part.begin, part.end) product *= values[i];
+    return crew.reduce(product, Times());
+  }
+  KERNEL State join(State earlier, State later) const { return earlier * later; }
+  KERNEL T result(State product, int, int&) const { return T(product); }
+};
+
+// The last of the extreme values, or of the NaNs. An empty row gives `initial`, at position -1.
+template <class T, class Op>
+struct Extreme {
+  struct State {
+    T value;
+    int position;
+  };
+  T initial;
+
+  static KERNEL bool beats(T later, T earlier) { return Op()(later, earlier) == later || later != later; }
+
+  template <class Crew, class Values>
+  KERNEL State of(Crew& crew, Values values, Range part) const {
+    if (part.size() == 0) return {initial, -1};
+    State best{values[part.begin], part.begin};
+    EACH_IN(crew, i, part.begin + 1ll, part.end) if (beats(values[i], best.value)) best = {values[i], int(i)};
+    if (Crew::size == 1) return best;
+    const T value = crew.reduce(best.value, Op());
+    return {value, crew.reduce(beats(best.value, value) ? best.position : -1, Max())};
+  }
+  KERNEL State join(State earlier, State later) const {
+    return later.position >= 0 && (earlier.position < 0 || beats(later.value, earlier.value)) ? later : earlier;
+  }
+  KERNEL T result(State best, int, int& position) const {
+    position = best.position;
+    return best.value;
   }
 };
 
-template <class T, class Result, class Reduction>
+// The same, with `initial` standing before each row.
+template <class T, class Op>
+struct BoundedExtreme : Extreme<T, Op> {
+  KERNEL T result(typename Extreme<T, Op>::State best, int, int& position) const {
+    const bool counts = this->beats(best.value, this->initial);
+    position = counts ? best.position : -1;
+    return counts ? best.value : this->initial;
+  }
+};
+
+template <class T> using Largest = Extreme<T, Max>;
+template <class T> using Smallest = Extreme<T, Min>;
+template <class T> using BoundedLargest = BoundedExtreme<T, Max>;
+template <class T> using BoundedSmallest = BoundedExtreme<T, Min>;
+
+KERNEL float exp_of(float x) { return expf(x); }
+KERNEL double exp_of(double x) { return exp(x); }
+
+template <class T>
+struct LogSumExp {
+  struct State {
+    T top;
+    double sum;  // Of exp(value - top), where `top` is finite.
+  };
+  T initial;
+
+  template <class Crew, class Values>
+  KERNEL State of(Crew& crew, Values values, Range part) const {
+    T top = -infinity();
+    EACH_IN(crew, i, part.begin, part.end) top = Max()(top, values[i]);
+    top = crew.reduce(top, Max());
+    if (part.size() == 1 || !(fabs(top) < infinity())) return {top, 1};
+    double sum = 0;
+    EACH_IN(crew, i, part.begin, part.end) sum += exp_of(values[i] - top);
+    return {top, crew.reduce(sum, Plus())};
+  }
+  KERNEL State join(State a, State b) const {
+    const T top = Max()(a.top, b.top);
+    if (!(fabs(top) < infinity())) return {top, 1};
+    return {top, a.sum * exp(double(a.top) - top) + b.sum * exp(double(b.top) - top)};
+  }
+  KERNEL T result(State state, int, int&) const {
+    if (initial != -infinity()) state = join({initial, 1}, state);
+    return state.sum == 1 ? state.top : T(state.top + log(state.sum));
+  }
+};
+
+// The log-sum of a row once its largest value is taken from each, which keeps the precision that a
+// large value would cost.
+template <class T>
+struct ShiftedLogSum : LogSumExp<T> {
+  KERNEL T result(typename LogSumExp<T>::State state, int, int&) const { return T(log(state.sum)); }
+};
+
+template <class T>
+struct Column {
+  Span<const T> values;
+  int64 width, column;
+  KERNEL T operator[](int64 i) const { return values[i * width + column]; }
+};
+
+template <class T, template <class> class Reduction>
 struct ReduceRows {
   Span<const int> splits;
-  Span<const T> values;
-  Span<const T> pivots;  // [row], for the reductions that have one
-  Span<const Result> identity;  // [1]
-  Span<Result> out;  // [row]
-  Span<Result> partials;  // [tile]
-  Span<int> partial_rows;  // [tile]
+  Span<const T> values;  // [element][column]
+  int64 width;
+  double initial_real;  // The one that suits T counts.
+  int64 initial_whole;
+  Span<T> out;  // [row][column], or empty
+  Span<int> positions;  // [row][column], or empty
+  Span<int64> edges;  // [tile][column][Edge], or empty for a single tile
   int folding;  // Whether this is the second pass.
 
-  KERNEL void operator()(Team& team) const {
-    if (folding) return fold(team);
-    const Tile tile(team, splits);
-    const Result start = identity[0];
-    if (team.rank == 0) partial_rows[team.index] = tile.rows.end;
-    tile.each_part(team, [&](auto& crew, int row, Range part) {
-      Result result = start;
-      EACH_IN(crew, i, part.begin, part.end)
-        result = Reduction()(result, Result(Reduction::term(values[i], int(i), pivots, row)));
-      result = crew.reduce(result, Reduction());
-      if (crew.rank == 0) (row < tile.rows.end ? out[row] : partials[team.index]) = result;
-    });
+  using State = typename Reduction<T>::State;
+
+  // The rows that a tile shares with its neighbours, or -1, and its part of their results.
+  struct Edge {
+    int64 ending_row, unfinished_row;
+    alignas(16) State ending;
+    alignas(16) State unfinished;
+  };
+  static_assert(sizeof(Edge) == 6 * sizeof(int64), "ragged/ops/reduce.py allocates this much");
+
+  KERNEL Edge& edge(int64 tile, int64 column) const {
+    return *reinterpret_cast<Edge*>(edges.row(tile * width + column, 6).data);
   }
 
-  // The first tile of each unfinished row folds in all of that row's partial results.
-  KERNEL void fold(Team& team) const {
-    EACH_ITEM(first, partials.size()) {
-      const int row = partial_rows[first];
-      if (row == out.size() || (first > 0 && partial_rows[first - 1] == row)) continue;
-      for (int64 tile = first; tile < partials.size() && partial_rows[tile] == row; ++tile)
-        out[row] = Reduction()(out[row], partials[tile]);
+  KERNEL void operator()(Team& team) const {
+    Reduction<T> reduction;
+    reduction.initial = Traits<T>::kReal ? T(initial_real) : T(initial_whole);
+    if (folding) return fold(team, reduction);
+    const Tile tile(team, splits);
+    const int first = tile.rows.begin;
+    const int ending_row = tile.rows.size() && splits[first] < tile.elements.begin ? first : -1;
+    EACH(column, edges.size() ? width : 0) {
+      edge(team.index, column).ending_row = ending_row;
+      edge(team.index, column).unfinished_row = tile.rows.end;
+    }
+    const auto store = [&](int row, int64 column, int64 stride, State state, int size) {
+      if (row == tile.rows.end) edge(team.index, column).unfinished = state;
+      else if (row == ending_row) edge(team.index, column).ending = state;
+      else write(reduction, row * stride + column, state, size);
+    };
+    if (width == 1) {
+      tile.each_part(team, [&](auto& crew, int row, Range part) {
+        const State state = reduction.of(crew, values, part);
+        if (crew.rank == 0) store(row, 0, 1, state, part.size());
+      });
+      return;
+    }
+    Solo solo;
+    EACH(i, tile.num_parts() * width) {
+      const int row = int(first + i / width);
+      const Range part = tile.part(row);
+      store(row, i % width, width, reduction.of(solo, Column<T>{values, width, i % width}, part), part.size());
+    }
+  }
+
+  KERNEL void write(const Reduction<T>& reduction, int64 at, State state, int size) const {
+    int position = -1;
+    const T value = reduction.result(state, size, position);
+    if (out.size()) out[at] = value;
+    if (positions.size()) positions[at] = position;
+  }
+
+  KERNEL void fold(Team& team, const Reduction<T>& reduction) const {
+    EACH_ITEM(i, edges.size() / 6) {
+      const int64 column = i % width, row = edge(i / width, column).ending_row;
+      if (row < 0) continue;
+      State state = edge(i / width, column).ending;
+      for (int64 tile = i / width - 1; tile >= 0 && edge(tile, column).unfinished_row == row; --tile)
+        state = reduction.join(edge(tile, column).unfinished, state);
+      write(reduction, row * width + column, state, splits[row + 1] - splits[row]);
     }
   }
 };
 
-#define REGISTER_REDUCTIONS(T, Wide)     \
-  REGISTER(ReduceRows<T, Wide, Sum>);    \
-  REGISTER(ReduceRows<T, T, Largest>);   \
-  REGISTER(ReduceRows<T, T, Smallest>);  \
-  REGISTER(ReduceRows<T, int, LastEqual>)
-REGISTER_REDUCTIONS(int, int64);
-REGISTER_REDUCTIONS(int64, int64);
-REGISTER_REDUCTIONS(float, double);
-REGISTER_REDUCTIONS(double, double);
-REGISTER(ReduceRows<float, double, SumExp>);
-REGISTER(ReduceRows<double, double, SumExp>);
+#define REGISTER_REDUCTIONS(T)              \
+  REGISTER(ReduceRows<T, Sum>);             \
+  REGISTER(ReduceRows<T, Prod>);            \
+  REGISTER(ReduceRows<T, Largest>);         \
+  REGISTER(ReduceRows<T, Smallest>);        \
+  REGISTER(ReduceRows<T, BoundedLargest>);  \
+  REGISTER(ReduceRows<T, BoundedSmallest>)
+REGISTER_REDUCTIONS(int);
+REGISTER_REDUCTIONS(int64);
+REGISTER_REDUCTIONS(float);
+REGISTER_REDUCTIONS(double);
+REGISTER(ReduceRows<float, Mean>);
+REGISTER(ReduceRows<double, Mean>);
+REGISTER(ReduceRows<float, LogSumExp>);
+REGISTER(ReduceRows<double, LogSumExp>);
+REGISTER(ReduceRows<float, ShiftedLogSum>);
+REGISTER(ReduceRows<double, ShiftedLogSum>);
 
 }  // namespace fsa

@@ -23,17 +23,17 @@ struct Tile {
     elements = {int(begin - rows.begin), int(end - rows.end)};
   }
 
+  KERNEL int num_parts() const { return smaller(rows.end + 1, int(splits.size() - 1)) - rows.begin; }
+  KERNEL Range part(int64 row) const {
+    return {larger(splits[row], elements.begin), smaller(splits[row + 1], elements.end)};
+  }
+
   // Calls `visit(crew, row, range)` for the part of each row that lies here, the unfinished one too.
   template <class Visit>
   KERNEL void each_part(Team& team, Visit visit) const {
-    const int count = smaller(rows.end + 1, int(splits.size() - 1)) - rows.begin;
     each_range(
-        team, count,
-        [&](int64 i) {
-          const int64 row = rows.begin + i;
-          return Range{larger(splits[row], elements.begin), smaller(splits[row + 1], elements.end)};
-        },
-        [&](auto& crew, int64 i, Range part) { visit(crew, int(rows.begin + i), part); });
+        team, num_parts(), [&](int64 i) { return part(rows.begin + i); },
+        [&](auto& crew, int64 i, Range range) { visit(crew, int(rows.begin + i), range); });
   }
 };
 

@@ -47,6 +47,10 @@ struct Plus {
   template <class T>
   KERNEL T operator()(T a, T b) const { return a + b; }
 };
+struct Times {
+  template <class T>
+  KERNEL T operator()(T a, T b) const { return a * b; }
+};
 struct Max {
   template <class T>
   KERNEL T operator()(T a, T b) const { return b > a || b != b ? b : a; }
@@ -58,6 +62,30 @@ struct Min {
 struct BitOr {
   KERNEL int operator()(int a, int b) const { return a | b; }
 };
+
+// For each type of value: the type to accumulate it in, and the unsigned integer of its size.
+// Integers accumulate unsigned, where overflow wraps round as it does in torch.
+template <class T> struct Traits;
+template <> struct Traits<int> { using Wide = uint64; using Bits = unsigned; static constexpr bool kReal = false; };
+template <> struct Traits<int64> { using Wide = uint64; using Bits = uint64; static constexpr bool kReal = false; };
+template <> struct Traits<float> { using Wide = double; using Bits = unsigned; static constexpr bool kReal = true; };
+template <> struct Traits<double> { using Wide = double; using Bits = uint64; static constexpr bool kReal = true; };
+
+// An unsigned integer that orders as the value does. Both zeros are equal, and NaN is the largest.
+template <class T>
+KERNEL typename Traits<T>::Bits ordered_bits(T value) {
+  using Bits = typename Traits<T>::Bits;
+  constexpr Bits kSign = Bits(1) << (8 * sizeof(T) - 1);
+  if constexpr (Traits<T>::kReal) {
+    const Bits bits = bit_cast<Bits>(value);
+    const Bits negative = Bits(0) - (bits >> (8 * sizeof(T) - 1));  // All ones or none: signs are unpredictable.
+    return value != value ? ~Bits(0) : kSign + (((bits & ~kSign) ^ negative) - negative);
+  } else {
+    return Bits(value) ^ kSign;
+  }
+}
+
+KERNEL float from_ordered_bits(unsigned bits) { return bit_cast<float>(bits >> 31 ? bits & 0x7fffffffu : 0u - bits); }
 
 // A contiguous tensor, as the launcher passes it.
 template <class T>

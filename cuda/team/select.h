@@ -4,14 +4,6 @@
 
 namespace fsa {
 
-// Unsigned integers that order as the floats do.
-KERNEL unsigned ordered_bits(float value) {
-  const unsigned bits = bit_cast<unsigned>(value);
-  return bits >> 31 ? ~bits : bits | 0x80000000u;
-}
-
-KERNEL float from_ordered_bits(unsigned bits) { return bit_cast<float>(bits >> 31 ? bits & 0x7fffffffu : ~bits); }
-
 struct Histogram {
   static constexpr int kBits = 8, kBins = 1 << kBits;
   int counts[kBins];

@@ -83,6 +83,14 @@ KERNEL int pack(Crew& crew, Range range, int position, Measure measure, Place pl
   return position;
 }
 
+// A worker's share of a range, where each needs consecutive items.
+template <class Crew>
+KERNEL Range stretch(const Crew& crew, Range range) {
+  const int64 share = (int64(range.size()) + Crew::size - 1) / Crew::size;
+  const int64 begin = smaller<int64>(range.begin + share * crew.rank, range.end);
+  return {int(begin), int(smaller<int64>(begin + share, range.end))};
+}
+
 // Reads a counter that the team has been adding to, between barriers, and sets it back to zero.
 KERNEL int take(Team& team, int& counter) {
   team.sync();

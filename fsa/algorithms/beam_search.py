@@ -8,6 +8,7 @@ from torch import Tensor
 
 from fsa.algorithms.lattice import Outcome, Utterances, checked_beam
 from fsa.core.dense import DenseFsaVec
+from fsa.core.entry import algorithm
 from fsa.core.fsa import Fsa
 from fsa.core.structure import Structure
 from ragged.indexes import (
@@ -21,8 +22,8 @@ from ragged.indexes import (
     splits_from_sizes,
     zero_ints,
 )
-from ragged.launch import eager, lanes_for, launch, words_in
-from ragged.sort import sort_keys_
+from ragged.launch import lanes_for, launch, words_in
+from ragged.ops.sort import sort_keys_
 
 # The most room that a history or the scratch memory starts with. Tests lower it to 1.
 MAX_FIRST_ROOM = 1 << 22
@@ -31,7 +32,7 @@ MAX_FIRST_ROOM = 1 << 22
 _OUTCOME, _NUM_TOKENS, _NUM_LINKS, _NEEDED = 0, 3, 4, 5
 
 
-@eager
+@algorithm
 def intersect_dense_pruned(
     a_fsas: Fsa,
     b_fsas: DenseFsaVec,

@@ -9,10 +9,12 @@ from fsa.algorithms.connect import connect
 from fsa.algorithms.host import built_from_host, from_host, rows_from_host, to_host
 from fsa.core import properties
 from fsa.core.attributes import Origin, carry
+from fsa.core.entry import algorithm
 from fsa.core.fsa import Fsa
 from ragged import RaggedTensor, _native
-from ragged.indexes import count_up, gather, true_positions
-from ragged.launch import eager
+from ragged.indexes import gather, true_positions
+from ragged.ops.unique import rank_elements, rank_rows
+from ragged.shape import layers_of
 
 
 class DeterminizeWeightPushingType(enum.IntEnum):
@@ -23,7 +25,7 @@ class DeterminizeWeightPushingType(enum.IntEnum):
     kNoWeightPushing = 2
 
 
-@eager
+@algorithm
 def determinize(
     fsa: Fsa, weight_pushing_type: DeterminizeWeightPushingType = DeterminizeWeightPushingType.kNoWeightPushing
 ) -> Fsa:
@@ -74,15 +76,8 @@ def _carried_arcs(fsa: Fsa) -> Tensor:
 def _kinds_of(value: Tensor | RaggedTensor) -> Tensor:
     """Numbers below len(value) that are equal only where the entries are."""
     if isinstance(value, Tensor):
-        return value.unique(return_inverse=True, dim=0 if value.ndim > 1 and len(value) else None)[1].flatten()
-    if value.num_axes > 2:
-        return count_up(value.dim0, value.device)
-    # Rows are compared by length, and then one position at a time.
-    splits = value.shape.row_splits(1)
-    sizes = splits.diff()
-    kinds, items = sizes.long(), _kinds_of(value.values)
-    for position in range(value.shape.max_size(1)):
-        rows = true_positions(sizes > position)
-        refined = (kinds[rows] * len(items) + items[splits[rows] + position]).unique(return_inverse=True)[1]
-        kinds[rows] = refined + kinds.max() + 1
-    return _kinds_of(kinds)
+        return rank_elements(value.detach())
+    kinds = rank_elements(value.values.detach())
+    for splits in reversed(layers_of(value.shape)):
+        kinds = rank_rows(splits, kinds)
+    return kinds

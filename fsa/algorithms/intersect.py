@@ -6,10 +6,10 @@ from torch import Tensor
 
 from fsa.algorithms.product import Product, Side, product
 from fsa.core.attributes import Origin, carry
+from fsa.core.entry import algorithm
 from fsa.core.fsa import Fsa, fit_labels, plain_aux_labels
 from fsa.core.properties import survey
 from ragged.indexes import as_ints, check_range, check_same_device, count_up, gather, zero_ints
-from ragged.launch import eager
 
 
 def _side(fsa: Fsa, chosen: Tensor) -> Side:
@@ -34,7 +34,7 @@ def _intersection(a: Fsa, b: Fsa, found: Product, ret_arc_maps: bool) -> Any:
     return (result, found.a_map.clone(), found.b_map.clone()) if ret_arc_maps else result
 
 
-@eager
+@algorithm
 def intersect(a_fsa: Fsa, b_fsa: Fsa, treat_epsilons_specially: bool = True, ret_arc_maps: bool = False) -> Any:
     """An automaton with one path for each pair of paths that have the same labels, their scores added.
 
@@ -47,7 +47,7 @@ def intersect(a_fsa: Fsa, b_fsa: Fsa, treat_epsilons_specially: bool = True, ret
     return _intersection(a_fsa, b_fsa, found, ret_arc_maps)
 
 
-@eager
+@algorithm
 def intersect_device(
     a_fsas: Fsa, b_fsas: Fsa, b_to_a_map: Tensor, sorted_match_a: bool = False, ret_arc_maps: bool = False
 ) -> Any:
@@ -65,7 +65,7 @@ def intersect_device(
     return _intersection(a_fsas, b_fsas, product(a, b, batched=True, treat_epsilons_specially=False), ret_arc_maps)
 
 
-@eager
+@algorithm
 def compose(a_fsa: Fsa, b_fsa: Fsa, treat_epsilons_specially: bool = True, inner_labels: str | None = None) -> Fsa:
     """Feed the `aux_labels` of a into the `labels` of b; otherwise as `intersect`.
 

@@ -7,17 +7,18 @@ from torch import Tensor
 
 from fsa.algorithms.lattice import Utterances, checked_beam
 from fsa.core.dense import DenseFsaVec
+from fsa.core.entry import algorithm
 from fsa.core.fsa import Fsa
 from fsa.core.structure import Structure
 from ragged.indexes import MAX_ELEMENTS, count_up, empty_ints, gather, ranges, splits_from_sizes, zero_ints
-from ragged.launch import eager, launch
-from ragged.reduce import sum_rows
+from ragged.launch import launch
+from ragged.ops.reduce import sum_rows
 
 _WIDEST_RETRY_BEAM = 64.0
 _NARROWEST_RETRY_BEAM = 1e-3
 
 
-@eager
+@algorithm
 def intersect_dense(
     a_fsas: Fsa,
     b_fsas: DenseFsaVec,

@@ -12,7 +12,7 @@ from fsa.core.dense import DenseFsaVec, steps_of
 from fsa.core.fsa import Fsa, survey_of
 from fsa.core.structure import Structure
 from ragged.indexes import as_ints, check_range, check_same_device, count_up, gather, ranges, zero_ints
-from ragged.shape import select_rows
+from ragged.rows import select_rows
 
 
 class Outcome(enum.IntEnum):
@@ -49,8 +49,6 @@ class Utterances:
     """The segments of a DenseFsaVec, each with its graph."""
 
     def __init__(self, graphs: Fsa, dense: DenseFsaVec, a_to_b_map: Tensor | None = None) -> None:
-        if not isinstance(graphs, Fsa) or not isinstance(dense, DenseFsaVec):
-            raise TypeError(f"expected an Fsa and a DenseFsaVec, not {type(graphs)} and {type(dense)}")
         check_same_device(a_fsas=graphs.device, b_fsas=dense.device)
         num_graphs = graphs._structure.num_fsas
         self.seqframes = None  # [step] -> row of the caller's `dense.scores`, where the two differ

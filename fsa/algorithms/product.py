@@ -12,7 +12,7 @@ from fsa.core.structure import Structure
 from ragged import _native
 from ragged.indexes import MAX_ELEMENTS, check_size, empty_ints, gather, ranges, splits_from_sizes
 from ragged.launch import launch, teams_for
-from ragged.sort import sort_keys_
+from ragged.ops.sort import sort_keys_
 
 # The most room for pairs of states that an output starts with. Tests lower it to 1.
 MAX_FIRST_ROOM = 1 << 22

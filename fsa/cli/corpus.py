@@ -1,5 +1,7 @@
 """The files that describe a set of utterances."""
 
+import math
+import re
 import zipfile
 import zlib
 from collections.abc import Iterator
@@ -42,14 +44,28 @@ class Emissions:
         num_classes = None
         with self._open() as archive:
             for name in self.names:
-                array = np.asarray(archive[name])
-                if array.ndim != 2 or array.dtype.kind != "f":
-                    raise ValueError(
-                        f"{name} must be a [frame][class] array of floats, not {array.dtype} {array.shape}"
-                    )
-                if num_classes not in (None, array.shape[1]):
-                    raise ValueError(f"{name} has {array.shape[1]} classes, but those before it have {num_classes}")
-                if not (array < np.inf).all():
-                    raise ValueError(f"{name} holds NaN or +inf")
-                num_classes = array.shape[1]
-                yield name, torch.from_numpy(array.astype(np.float32))
+                frames = _checked_frames(name, np.asarray(archive[name]))
+                if num_classes not in (None, frames.shape[1]):
+                    raise ValueError(f"{name} has {frames.shape[1]} classes, but those before it have {num_classes}")
+                num_classes = frames.shape[1]
+                yield name, frames
+
+
+def _checked_frames(name: str, array: np.ndarray) -> Tensor:
+    """Logits pass, since adding a number to a whole frame changes no path's rank."""
+    if not re.fullmatch(r"[^ \t\r\n]+", name):
+        raise ValueError(f"the utterance id {name!r} is empty or has white space, so a transcript could not hold it")
+    if array.ndim != 2 or array.dtype.kind != "f":
+        raise ValueError(f"{name} must be a [frame][class] array of floats, not {array.dtype} {array.shape}")
+    frames = torch.from_numpy(array.astype(np.float32))
+    if not (frames < math.inf).all():
+        raise ValueError(f"{name} holds NaN or +inf")
+    if frames.numel() and frames.min() >= 0 and any(_near_zero(frames.sum(dim) - 1) for dim in (0, 1)):
+        raise ValueError(f"{name} holds probabilities; save their logs")
+    if min(frames.shape) > 1 and _near_zero(frames.logsumexp(0)) and not _near_zero(frames.logsumexp(1)):
+        raise ValueError(f"{name} is [class][frame]; save it transposed, as [frame][class]")
+    return frames
+
+
+def _near_zero(values: Tensor) -> bool:
+    return bool(values.abs().max() < 0.02)  # Well above the rounding of float16.

@@ -21,7 +21,7 @@ from fsa.io.saved import load
 
 LM_SCALE = 0.7
 _SEARCH_BEAM, _MIN_ACTIVE, _MAX_ACTIVE = 20.0, 30, 10_000
-_BATCH_SIZE = {"cpu": 32, "cuda": 256}
+_BATCH_SIZE = {"cpu": 32, "cuda": 128}
 _MAX_BATCH_CELLS = 1 << 27  # Of the padded log-probabilities.
 
 
@@ -44,7 +44,11 @@ def search(graph: Fsa, emissions: Sequence[Tensor], output_beam: float) -> Fsa:
 
 
 def best_words(lattices: Fsa) -> list[list[str]]:
-    return [[lattices.aux_labels_sym[word] for word in path] for path in get_aux_labels(shortest_path(lattices))]
+    paths = get_aux_labels(shortest_path(lattices))
+    try:
+        return [[lattices.aux_labels_sym[word] for word in path] for path in paths]
+    except KeyError as error:
+        raise ValueError(f"the graph has the word id {error}, which its aux_labels_sym lacks") from None
 
 
 def _batches(utterances: Iterable[tuple[str, Tensor]], size: int) -> Iterator[dict[str, Tensor]]:

@@ -13,10 +13,10 @@ import fsa
 from fsa.cli.corpus import Emissions, read_transcripts
 from fsa.cli.decode import LM_SCALE, best_words, search
 from fsa.decoding.errors import WordErrors
-from fsa.graphs.lexicon import WORD_END
 
 DATA = Path(__file__).parent / "demo_data"
 _FRAMES_PER_SECOND = 50
+WORD_END = "|"
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

@@ -6,18 +6,16 @@ import sys
 import warnings
 from collections.abc import Sequence
 
-from tqdm import tqdm
-
 from fsa.cli import compile, decode, demo
+from fsa.core.progress import say
 
 _COMMANDS = {"compile": compile, "decode": decode, "demo": demo}
 
 
 def _say(kind: str, message: object) -> None:
-    """One line on stderr, clear of any progress bar."""
     if isinstance(message, OSError) and message.filename:
         message = f"{message.filename}: {message.strerror}"
-    tqdm.write(f"fsa: {kind}: {' '.join(str(message).splitlines())}", file=sys.stderr)
+    say(f"fsa: {kind}: {' '.join(str(message).splitlines())}")
 
 
 def main(argv: Sequence[str] | None = None) -> int:

@@ -9,9 +9,6 @@ from fsa.core.fsa import Fsa, PerArc, assemble
 from fsa.core.structure import Structure
 from ragged import RaggedTensor
 from ragged.indexes import gather
-from ragged.reduce import sum_rows
-from ragged.shape import layers_of, select_rows, shape_of
-from ragged.tensor import keep_values
 
 
 class Origin(NamedTuple):
@@ -67,22 +64,16 @@ def _add(name: str, first: Any, second: Any) -> Tensor:
 
 
 def _follow_arcs(value: PerArc, arc_map: Tensor, filler: float) -> Any:
-    if isinstance(value, Tensor):
-        return gather(value, arc_map, filler)
-    layers, positions = select_rows(layers_of(value.shape), arc_map)
-    return RaggedTensor(shape_of(layers, len(positions)), gather(value.values, positions))
+    return gather(value, arc_map, filler) if isinstance(value, Tensor) else value[arc_map]
 
 
 def _follow_paths(value: PerArc, arc_map: RaggedTensor, filler: float, labels: Tensor) -> Any:
     """Floats are summed along each path. Other values are listed, without fillers or the final -1."""
-    steps = _follow_arcs(value, arc_map.values, filler)
-    if isinstance(steps, RaggedTensor):
-        return RaggedTensor(arc_map.shape.compose(steps.shape).remove_axis(1), steps.values)
-    if steps.is_floating_point() and steps.ndim == 1:
-        return sum_rows(arc_map.shape.row_splits(1), steps)
-    if steps.is_floating_point():
-        return steps.new_zeros((arc_map.dim0, *steps.shape[1:])).index_add(0, arc_map.shape.row_ids(1), steps)
-    if steps.ndim > 1:
-        raise ValueError(f"a {value.dtype} attribute with {steps.ndim} dimensions cannot follow a path of several arcs")
-    is_final = (steps == -1) & (gather(labels, arc_map.values) == -1)
-    return keep_values(RaggedTensor(arc_map.shape, steps), (steps != filler) & ~is_final)
+    if isinstance(value, RaggedTensor):
+        return value.index(arc_map).remove_axis(1)
+    steps = arc_map.with_values(gather(value, arc_map.values))
+    if value.is_floating_point():
+        return steps.sum()
+    is_final = (steps == -1) & arc_map.with_values(gather(labels, arc_map.values) == -1)
+    is_blank = ((steps == filler) | is_final).values
+    return steps.masked_select(~is_blank.reshape(len(is_blank), value.shape[1:].numel()).all(1))

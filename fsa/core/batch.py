@@ -3,23 +3,33 @@
 from collections.abc import Iterable, Sequence
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
 import ragged
 from fsa.core.attributes import from_arc_map
+from fsa.core.entry import algorithm
 from fsa.core.fsa import Fsa, assemble
 from fsa.core.structure import Structure
 from ragged.indexes import gather, zero_ints
-from ragged.join import cat_shapes
 from ragged.launch import eager
+from ragged.ops.join import cat_shapes
+
+
+def _checked(fsas: Iterable[Fsa]) -> list[Fsa]:
+    fsas = list(fsas)
+    for i, fsa in enumerate(fsas):
+        if not isinstance(fsa, Fsa):
+            raise TypeError(f"input {i} must be an Fsa, not {type(fsa).__name__}")
+    return fsas
 
 
 def _join(fsas: Sequence[Fsa], names: Iterable[str], others: dict[str, Any]) -> Fsa:
     if len(fsas) == 1:
         structure = Structure(fsas[0]._structure.batch_shape, fsas[0]._structure.dests)
     else:
-        shape, _ = cat_shapes([fsa._structure.batch_shape for fsa in fsas], 0)
+        shape = cat_shapes([fsa._structure.batch_shape for fsa in fsas])
         structure = Structure(shape, torch.cat([fsa._structure.dests for fsa in fsas]))
     per_arc: dict[str, Any] = {}
     for name in names:
@@ -37,7 +47,7 @@ def create_fsa_vec(fsas: Sequence[Fsa]) -> Fsa:
     It has the per-arc attributes of the last, which every other one with arcs must have too.
     Their other attributes must be equal.
     """
-    fsas = list(fsas)
+    fsas = _checked(fsas)
     if not fsas:
         cpu = torch.device("cpu")
         structure = Structure.of(zero_ints(1, cpu), zero_ints(1, cpu), zero_ints(0, cpu))
@@ -53,7 +63,7 @@ def create_fsa_vec(fsas: Sequence[Fsa]) -> Fsa:
             no_values = {name: value[:0].to(fsa.device) for name, value in model.named_tensor_attr()}
             fsas[i] = assemble(fsa._structure, fsa.labels, no_values, {})
         for name, value in fsa.named_non_tensor_attr():
-            if others.setdefault(name, value) is not value and others[name] != value:
+            if others.setdefault(name, value) is not value and np.any(others[name] != value):
                 raise ValueError(f"the attribute {name!r} of input {i} differs from that of an earlier input")
     return _join(fsas, model._tensor_attr, others)
 
@@ -61,13 +71,13 @@ def create_fsa_vec(fsas: Sequence[Fsa]) -> Fsa:
 @eager
 def cat(srcs: Sequence[Fsa]) -> Fsa:
     """Join batches into one, with the per-arc attributes that they all have."""
-    if not srcs:
+    if not (srcs := _checked(srcs)):
         raise ValueError("there is nothing to concatenate")
     names = [name for name in srcs[0]._tensor_attr if all(name in src._tensor_attr for src in srcs)]
     return _join(srcs, names, {name: value for src in reversed(srcs) for name, value in src.named_non_tensor_attr()})
 
 
-@eager
+@algorithm
 def index_fsa(src: Fsa, indexes: Tensor) -> Fsa:
     """The members of a batch at `indexes`, in any order and with repeats; -1 gives an empty automaton."""
     shape, arc_map = src._structure.batch_shape.index(0, indexes)

@@ -56,7 +56,7 @@ def atomic_write(path: FilePath) -> Iterator[BinaryIO]:
             yield file
         os.replace(partial, target)
     except OSError as error:
-        if error.filename == str(partial):
+        if error.errno and error.filename in (None, str(partial)):
             error.filename = os.fspath(path)
         raise
     finally:

@@ -215,6 +215,14 @@ class Fsa:
     def invert(self) -> Fsa:
         return self.clone().invert_()
 
+    def __len__(self) -> int:
+        if not self._structure.batched:
+            raise TypeError("only a batch of automata has a length; a single one has shape[0] states")
+        return self._structure.num_fsas
+
+    def __bool__(self) -> bool:
+        return True
+
     def __getitem__(self, i: int) -> Fsa:
         arcs, first = self.arcs.index(0, i)
         return self._converted(arcs._structure, lambda value: value[first : first + arcs.num_elements()].clone())

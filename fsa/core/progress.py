@@ -1,13 +1,32 @@
-"""Progress bars."""
+"""Progress bars, and messages that keep clear of them."""
 
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 # Work that ends sooner shows no bar.
 DELAY_SECONDS = 1.0
 
+_open_bars: list[Any] = []
 
-def progress_bar(total: int, **options: Any) -> Any:
+
+@contextmanager
+def progress_bar(total: int, **options: Any) -> Iterator[Any]:
     """A tqdm bar on stderr, which clears itself at the end."""
     from tqdm import tqdm
 
-    return tqdm(total=total, leave=False, delay=DELAY_SECONDS, miniters=0, **options)
+    with tqdm(total=total, leave=False, delay=DELAY_SECONDS, miniters=0, **options) as bar:
+        _open_bars.append(bar)
+        try:
+            yield bar
+        finally:
+            _open_bars[:] = [other for other in _open_bars if other is not bar]
+
+
+def say(line: str) -> None:
+    """Print on stderr. `tqdm.write` would also draw a bar that is not yet due, and never clear it."""
+    for bar in _open_bars:
+        if not bar.disable and bar.last_print_t >= bar.start_t + bar.delay:
+            bar.clear()
+    print(line, file=sys.stderr)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import numbers
 import re
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -103,6 +104,10 @@ class SymbolTable:
 
     def __contains__(self, item: Any) -> bool:
         return item in (self._id2sym if isinstance(item, (int, numbers.Integral)) else self._sym2id)
+
+    def __iter__(self) -> Iterator[Any]:
+        """The symbols, in order of id."""
+        return (self._id2sym[index] for index in self.ids)
 
     def __len__(self) -> int:
         return len(self._id2sym)

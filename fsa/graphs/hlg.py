@@ -16,9 +16,9 @@ from fsa.graphs.ctc import ctc_topo
 from fsa.graphs.grammar import SENTENCE_END, SENTENCE_START, grammar_fsa
 from fsa.graphs.lexicon import Lexicon
 from fsa.io.arpa import NgramModel, read_arpa
-from ragged import RaggedTensor
 from ragged.launch import eager
-from ragged.shape import regular_shape
+
+_BLANKS, _PADS = {"<blk>", "<blank>"}, {"<pad>", "[pad]"}
 
 
 @eager
@@ -44,6 +44,7 @@ def compile_hlg(
 
         begin("reading")
         tokens = tokens if isinstance(tokens, SymbolTable) else SymbolTable.from_file(tokens)
+        _check_blank(tokens)
         if lexicon is not None and not isinstance(lexicon, Lexicon):
             lexicon = Lexicon.from_file(lexicon, tokens)
         lm = lm if isinstance(lm, NgramModel) else read_arpa(lm)
@@ -51,6 +52,16 @@ def compile_hlg(
         if lexicon.tokens != tokens:
             raise ValueError("the lexicon was made with other tokens")
         return _compile(lexicon, lm, _shared_words(lexicon, lm), begin)
+
+
+def _check_blank(tokens: SymbolTable) -> None:
+    """A blank elsewhere would decode to words that look like language, but are wrong."""
+    for name in sorted(map(str, tokens._sym2id)):
+        problem = f"token 0 must be the blank, but it is {tokens.eps!r}, and {name!r} has id {tokens._sym2id.get(name)}"
+        if name != tokens.eps and name.lower() in _BLANKS:
+            raise ValueError(problem)
+        if name.lower() in _PADS and str(tokens.eps).lower() not in _BLANKS | _PADS:  # Some networks' blank, not all.
+            warnings.warn(problem, stacklevel=4)
 
 
 def _shared_words(lexicon: Lexicon, lm: NgramModel) -> SymbolTable:
@@ -85,9 +96,6 @@ def _compile(lexicon: Lexicon, lm: NgramModel, words: SymbolTable, begin: Callab
     graph = connect(remove_epsilon(graph))
     if graph.num_arcs == 0:
         raise ValueError("the language model allows no sentence of the words that can be spelled")
-    if not isinstance(graph.aux_labels, RaggedTensor):  # Neither step had anything to do.
-        graph.aux_labels = RaggedTensor(regular_shape((graph.num_arcs, 1), graph.device), graph.aux_labels)
-        graph.aux_labels = graph.aux_labels.remove_values_eq(0)
     begin("adding H")
     graph = arc_sort(connect(compose(ctc_topo(int(graph.labels.max())), graph)))
     graph.labels_sym = lexicon.tokens

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from itertools import pairwise
@@ -14,24 +15,25 @@ from fsa.core.files import FilePath, naming, numbered_fields, read_text
 from fsa.core.fsa import Fsa
 from fsa.core.symbols import SymbolTable
 
-WORD_END = "|"
+WORD_ENDS = ("|", "<space>")
 _WORD_PIECE_MARK = "\u2581"
 
 
 class Lexicon:
     """Words, each with one or more spellings in the tokens of a network. Token 0, the blank, spells nothing.
 
-    Where the tokens have `|` and no spelling uses it, it is added to the end of each: such a network
-    emits it after every word.
+    Where the tokens have `|` or `<space>` and no spelling joins it to other tokens, it is added to the
+    end of each: such a network emits it after every word. Marks such as `#1` at the end of a spelling
+    are dropped, since `to_fsa` adds its own.
     """
 
     def __init__(self, entries: Iterable[tuple[str, Sequence[str]]], tokens: SymbolTable) -> None:
         """From pairs of a word and its tokens."""
         self.tokens = tokens
         spelled = list(dict.fromkeys((word, _token_ids(word, spelling, tokens)) for word, spelling in entries))
-        word_end = tokens._sym2id.get(WORD_END)
-        if word_end and not any(word_end in ids for _, ids in spelled):
-            spelled = [(word, (*ids, word_end)) for word, ids in spelled]
+        word_end = next((tokens[name] for name in WORD_ENDS if name in tokens), 0)
+        if word_end and not any(word_end in ids and len(ids) > 1 for _, ids in spelled):
+            spelled = [(word, ids if ids == (word_end,) else (*ids, word_end)) for word, ids in spelled]
         self._entries = spelled
 
     @staticmethod
@@ -44,6 +46,8 @@ class Lexicon:
                 with naming(f"line {line}"):
                     _token_ids(word, spelling, tokens)
                 entries.append((word, spelling))
+            if not entries:
+                raise ValueError("the lexicon is empty")
         return Lexicon(entries, tokens)
 
     @staticmethod
@@ -51,7 +55,7 @@ class Lexicon:
         """Spell words one token to a character, leaving out those with a character that is not a token."""
         if any(str(token).startswith(_WORD_PIECE_MARK) for token in tokens._sym2id):
             raise ValueError("the tokens are word pieces, so words cannot be spelled letter by letter; give a lexicon")
-        letters = tokens._sym2id.keys() - {tokens.eps, WORD_END}
+        letters = tokens._sym2id.keys() - {tokens.eps, *WORD_ENDS}
         return Lexicon(((word, word) for word in words if letters.issuperset(word)), tokens)
 
     @property
@@ -84,6 +88,8 @@ class Lexicon:
 
 
 def _token_ids(word: str, spelling: Sequence[str], tokens: SymbolTable) -> tuple[int, ...]:
+    if len(spelling) > 1 and re.fullmatch(r"#[0-9]+", spelling[-1]):
+        spelling = spelling[:-1]
     if not spelling:
         raise ValueError(f"the word {word!r} has no tokens")
     ids = tuple(tokens._sym2id.get(token, 0) for token in spelling)

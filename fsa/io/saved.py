@@ -7,6 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from fsa.core.entry import algorithm
 from fsa.core.files import FilePath, atomic_write, naming
 from fsa.core.fsa import Fsa, survey_of
 from fsa.core.symbols import SymbolTable
@@ -59,6 +60,7 @@ def _decode(encoded: dict[str, Any]) -> Any:
     return encoded["value"]
 
 
+@algorithm
 def save(fsa: Fsa, path: FilePath) -> None:
     """Write an automaton or a batch with all its attributes. The file appears whole or not at all."""
     survey_of(fsa)  # What is saved must load.

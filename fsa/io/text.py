@@ -7,6 +7,7 @@ from torch import Tensor
 
 from fsa.algorithms.host import rows_from_host
 from fsa.core.columns import from_columns
+from fsa.core.entry import algorithm
 from fsa.core.fsa import Fsa, PerArc
 from ragged import RaggedTensor, _native, text
 from ragged.launch import eager
@@ -71,6 +72,7 @@ def _write(fsa: Fsa, openfst: bool, names: Sequence[str]) -> str:
     return "".join(" ".join(map(str, line)) + "\n" for line in lines)
 
 
+@algorithm
 def to_str(fsa: Fsa, openfst: bool = False) -> str:
     """The text of one automaton: its int32 attributes in order of name, then its ragged ones, then scores."""
     columns = sorted(item for item in fsa.named_tensor_attr() if item[1].dtype == torch.int32)
@@ -79,6 +81,7 @@ def to_str(fsa: Fsa, openfst: bool = False) -> str:
     return _write(fsa, openfst, plain + listed)
 
 
+@algorithm
 def to_str_simple(fsa: Fsa, openfst: bool = False) -> str:
     """`to_str` with no attribute but plain `aux_labels`."""
     return _write(fsa, openfst, ["aux_labels"] if isinstance(getattr(fsa, "aux_labels", None), Tensor) else [])

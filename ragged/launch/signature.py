@@ -1,9 +1,8 @@
 """Reads a kernel's arguments from its own text, so that they are declared once."""
 
 import re
-import struct
-from dataclasses import dataclass
 from functools import cache
+from typing import Any, NamedTuple
 
 import torch
 
@@ -19,20 +18,16 @@ DTYPES = {
 }
 C_NAMES = {dtype: name for name, dtype in DTYPES.items()}
 
-_SCALAR_CODES = {"int": "i", "int64": "q", "float": "f", "double": "d"}
 _STRUCT = re.compile(r"^(?:template <(.*)>\n)?struct (\w+) \{\n((?:(?:  [\w<> ]+;.*| *//.*)\n)*)", re.MULTILINE)
 _FIELD = re.compile(r"^  (\w+|Span<(?:const )?(\w+)>) (\w+);", re.MULTILINE)
 
 
-@dataclass(frozen=True)
-class Field:
-    """A scalar, a tensor (which has a `dtype`) or a nested struct (which has `members`)."""
-
+class Field(NamedTuple):
     name: str
-    code: str  # For the `struct` module.
-    dtype: torch.dtype | None = None
-    width: int = 1  # An array of structs is an int32 tensor, with this many entries for each.
-    members: tuple["Field", ...] = ()
+    kind: str  # i for an integer, f for a float, t for a tensor, s for a nested struct
+    item_bytes: int = 0
+    dtype: torch.dtype | None = None  # What a tensor must have. Structs of 32-bit fields are held as int32.
+    members: tuple[Any, ...] = ()
 
 
 @cache
@@ -44,7 +39,7 @@ def _headers() -> dict[str, str]:
 def _structs() -> dict[str, tuple[str, list[str], str]]:
     """Name -> (header, template parameters, the lines of its leading fields)."""
     return {
-        name: (header, re.findall(r"class (\w+)", parameters), body)
+        name: (header, re.findall(r"class (\w+)(?:,|$)", parameters), body)
         for header, text in _headers().items()
         for parameters, name, body in _STRUCT.findall(text)
     }
@@ -55,11 +50,6 @@ def _split(instantiation: str) -> tuple[str, list[str]]:
     return name, arguments
 
 
-def layout(fields: tuple[Field, ...]) -> str:
-    """The `struct` format of a C++ struct that holds a pointer or a 64-bit number."""
-    return "0q" + "".join(field.code for field in fields) + "0q"
-
-
 @cache
 def fields_of(instantiation: str) -> tuple[Field, ...]:
     name, arguments = _split(instantiation)
@@ -68,20 +58,22 @@ def fields_of(instantiation: str) -> tuple[Field, ...]:
     fields = []
     for declared, element, field in _FIELD.findall(body):
         kind = actual.get(element or declared, element or declared)
-        if element and kind in DTYPES:
-            fields.append(Field(field, "Pq", DTYPES[kind]))
+        if element == "Bits":  # Values that are only moved may have any dtype.
+            fields.append(Field(field, "t", DTYPES[kind].itemsize))
+        elif element and kind in DTYPES:
+            fields.append(Field(field, "t", DTYPES[kind].itemsize, DTYPES[kind]))
         elif element:
-            fields.append(Field(field, "Pq", torch.int32, words_in(kind)))
-        elif kind in _SCALAR_CODES:
-            fields.append(Field(field, _SCALAR_CODES[kind]))
+            fields.append(Field(field, "t", 4 * words_in(kind), torch.int32))
+        elif kind in DTYPES:
+            fields.append(Field(field, "f" if DTYPES[kind].is_floating_point else "i", DTYPES[kind].itemsize))
         else:
-            fields.append(Field(field, layout(fields_of(kind)), members=fields_of(kind)))
+            fields.append(Field(field, "s", members=fields_of(kind)))
     return tuple(fields)
 
 
 def words_in(name: str) -> int:
     """The size of a struct of 32-bit fields, in fields."""
-    return struct.calcsize("".join(field.code for field in fields_of(name))) // 4
+    return len(fields_of(name))
 
 
 def cuda_source(instantiation: str, team_size: int) -> str:

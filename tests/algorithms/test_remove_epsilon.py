@@ -37,3 +37,8 @@ def test_aux_labels_turn_ragged_without_zeros_or_the_final_label(device):
 def test_a_cycle_of_epsilons_that_gains_is_refused(device, text):
     with pytest.raises(ValueError, match="cycle of epsilons has a positive score"):
         fsa.remove_epsilon(fsa.Fsa.from_str(text).to(device))
+
+
+def test_aux_labels_turn_ragged_even_with_no_epsilon_to_remove(device):
+    result = fsa.remove_epsilon(fsa.linear_fst([1, 2], [5, 0]).to(device))
+    assert (result.labels.tolist(), result.aux_labels.tolist()) == ([1, 2, -1], [[5], [], []])

@@ -48,6 +48,10 @@ def test_decode_prints_words_in_order_and_the_error_rate_apart(folder, device, c
         ("decode --graph graph.pt text", "text: this is not an .npz"),
         ("decode --graph graph.pt graph.pt", "must be a [frame][class] array"),
         ("decode --graph graph.pt narrow.npz", "label 4, but the network's output has only 3 classes"),
+        ("decode --graph graph.pt linear.npz", "u1 holds probabilities"),
+        ("decode --graph graph.pt turned.npz", "u1 is [class][frame]"),
+        ("decode --graph graph.pt spaced.npz", "'u 1' is empty or has white space"),
+        ("decode --graph nameless.pt speech.npz", "word id 1"),
         ("decode --graph graph.pt nan.npz", "nan.npz: bad holds NaN"),
         ("decode --graph graph.pt --text tokens.txt speech.npz", "no transcript for 'u2'"),
         ("decode --graph graph.pt --device cuda:99 speech.npz", "not available"),
@@ -58,12 +62,27 @@ def test_decode_prints_words_in_order_and_the_error_rate_apart(folder, device, c
 def test_a_failure_is_one_line_and_leaves_nothing_behind(folder, capsys, command, cause):
     np.savez("narrow.npz", u1=np.zeros((4, 3)))
     np.savez("nan.npz", good=np.zeros((4, 5)), bad=np.full((4, 5), np.nan))
+    frames = np.load("speech.npz")["u1"]
+    for name, arrays in (("linear", {"u1": np.exp(frames)}), ("turned", {"u1": frames.T}), ("spaced", {"u 1": frames})):
+        np.savez(name, **arrays)
+    graph = fsa.load("graph.pt")
+    graph.aux_labels_sym = fsa.SymbolTable()
+    fsa.save(graph, "nameless.pt")
     before = sorted(os.listdir())
     assert main(command.split()) == 1
     out, err = capsys.readouterr()
     assert (out, err.count("\n"), sorted(os.listdir())) == ("", 1, before)
     assert err.startswith("fsa: error: ")
     assert cause in err
+
+
+def test_a_warning_and_an_error_each_keep_to_a_line(folder, capsys):
+    (folder / "lm.arpa").write_text(ARPA.replace("</s>", "</S>"))
+    assert main(f"{COMPILE} new.pt".split()) == 1
+    assert [line.split(": ")[:2] for line in capsys.readouterr().err.splitlines()] == [
+        ["fsa", "warning"],
+        ["fsa", "error"],
+    ]
 
 
 def test_long_work_shows_progress_on_stderr(folder, capsys, monkeypatch):

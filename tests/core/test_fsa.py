@@ -160,3 +160,16 @@ def test_get_aux_labels_reads_plain_and_ragged_labels(graph, device):
     graph.aux_labels = graph.words
     graph.scores[0] = 9
     assert fsa.get_aux_labels(fsa.shortest_path(fsa.create_fsa_vec([graph]), True)) == [[1, 2, 3]]
+
+
+def test_an_argument_of_the_wrong_type_is_named(graph):
+    with pytest.raises(TypeError, match="arc_sort: fsa must be of type Fsa, not list"):
+        fsa.arc_sort([graph])
+    with pytest.raises(TypeError, match="b_fsas must be of type DenseFsaVec, not Fsa"):
+        fsa.intersect_dense(graph, b_fsas=graph, output_beam=1)
+    with pytest.raises(TypeError, match="input 1 must be an Fsa"):
+        fsa.create_fsa_vec([graph, TEXT])
+
+
+def test_a_batch_has_a_length_and_is_always_true(graph):
+    assert (len(fsa.create_fsa_vec([graph] * 2)), bool(fsa.create_fsa_vec([])), bool(graph)) == (2, True, True)

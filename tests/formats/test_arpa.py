@@ -16,10 +16,11 @@ def grammar(path, data):
     [
         gzip.compress(ARPA.encode()),
         ARPA.replace("\n", "\r\n").encode("utf-8-sig"),
+        ARPA.replace("\n", "\r").encode(),
         ("A title, which mentions \\data\\ too\n\n" + ARPA.replace("\t", "  ").replace("=", " = ")).encode(),
         ARPA.replace(" ", "\t").replace("\n\n", "\n").strip().encode(),
     ],
-    ids=["gzip", "windows", "title", "tabs"],
+    ids=["gzip", "windows", "cr", "title", "tabs"],
 )
 def test_files_as_people_save_them_read_alike(tmp_path, data):
     assert same(grammar(tmp_path / "lm", data), grammar(tmp_path / "clean", ARPA.encode()))

@@ -49,6 +49,7 @@ def test_a_description_is_k2s():
         ("0 1 -1 nan\n1", False, "line 1: the score must be a number"),
         ("0 1 -1 0,5\n1", False, "line 1: the score must be a number, not '0,5'"),
         ("0 1 -1 -1 0.5\n1", False, "line 1.*acceptor=False"),
+        ("0 1 -1 1e50\n1", False, "line 1: '1e50' overflows"),
         ("0 1\n1", False, "line 1: the label is missing"),
         ("0 1 1\n1 2 -1", False, "line 2.*final state"),
         ("0 1 1\n1", False, "line 2.*label -1"),

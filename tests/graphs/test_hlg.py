@@ -6,7 +6,7 @@ import pytest
 
 import fsa
 import oracle
-from examples import ARPA, TOKENS, dense, spoken
+from examples import ARPA, TOKENS, dense, same, spoken
 
 WORDS = ("a", "ab", "b", "cab")
 
@@ -105,6 +105,8 @@ def test_words_that_cannot_be_spelled_are_counted_in_one_warning(tmp_path):
         (TOKENS, "a a\n\nab a q", "line 3: the word 'ab' uses 'q', which is not a token"),
         (TOKENS, "a <blk>", "line 1.*the blank"),
         (TOKENS, "a", "line 1.*no tokens"),
+        (TOKENS, "\n", "the lexicon is empty"),
+        ("a 0\nb 1\nc 2\n<blk> 3", None, "token 0 must be the blank.*'<blk>' has id 3"),
     ],
 )
 def test_spellings_that_cannot_work_are_refused(tmp_path, tokens, lexicon, cause):
@@ -112,3 +114,17 @@ def test_spellings_that_cannot_work_are_refused(tmp_path, tokens, lexicon, cause
     (tmp_path / "lexicon").write_text(lexicon or "")
     with pytest.raises(ValueError, match=cause):
         fsa.compile_hlg(fsa.SymbolTable.from_str(tokens), tmp_path / "lm", lexicon and tmp_path / "lexicon")
+
+
+@pytest.mark.filterwarnings("ignore:skipped")
+@pytest.mark.parametrize(
+    ("word_end", "lexicon"),
+    [("<space>", "a a\nab a b"), ("|", "a a\nab a b\n<sil> |"), ("|", "a a #1\nab a b"), ("|", "a a |\nab a b |")],
+)
+def test_lexicons_that_differ_in_their_marks_give_one_graph(tmp_path, word_end, lexicon):
+    (tmp_path / "lm").write_text(ARPA)
+    (tmp_path / "lexicon").write_text(lexicon)
+    tokens = fsa.SymbolTable.from_str(TOKENS)
+    expected = fsa.compile_hlg(tokens, tmp_path / "lm", fsa.Lexicon.spell(["a", "ab"], tokens))
+    tokens = fsa.SymbolTable.from_str(TOKENS.replace("|", word_end))
+    assert same(fsa.compile_hlg(tokens, tmp_path / "lm", tmp_path / "lexicon"), expected)

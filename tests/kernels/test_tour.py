@@ -8,6 +8,7 @@ import fsa
 from examples import dense, random_frames, random_fsa
 from ragged import _native
 from ragged.launch import launcher
+from ragged.ops import sort
 
 pytestmark = pytest.mark.kernels
 
@@ -26,13 +27,19 @@ def tour(device):
         results += [loss, *torch.autograd.grad(loss, log_probs, retain_graph=True)]
     splits = torch.tensor([0, 0, 3, 5000, 5001, 5100], device=device)
     rows = fsa.RaggedTensor(fsa.ragged.create_ragged_shape2(splits), random_frames(1, 5100, device=device))
-    results += [rows.sum(), rows.logsumexp(), rows.argmax(), rows.min()]
+    results += [rows.sum(), rows.logsumexp(), rows.argmax(), rows.min(), rows.cumsum().values, rows.softmax().values]
+    results += [
+        rows[[2, 4, 0]].values,
+        rows.sort().indices.values,
+        rows.with_values(rows.values[:, None] * splits).mean(),
+    ]
     return [result.detach().cpu() for result in results]
 
 
 def test_every_kernel_agrees_with_the_host_build(device, monkeypatch):
     ran, packer = set(), launcher.packer
     monkeypatch.setattr(launcher, "packer", lambda kernel: ran.add(kernel.partition("<")[0]) or packer(kernel))
+    monkeypatch.setitem(sort.LONGEST_RUN, device.type, 2000)
     found = tour(device)
     assert ran == {kernel.partition("<")[0] for kernel in _native.host_kernels()}
     with builds.host():

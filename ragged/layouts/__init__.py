@@ -1,0 +1,1 @@
+"""Conversions between ragged tensors and other layouts."""

@@ -1,0 +1,139 @@
+"""Padded tensors, with lengths or masks."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from ragged.indexes import (
+    check_size,
+    checked_filler,
+    count_up,
+    empty_rows,
+    first_true,
+    gather,
+    inverse,
+    needs_grad,
+    ranges,
+    true_positions,
+)
+from ragged.layouts.items import shape_of_boxes
+from ragged.ops.axes import with_ragged_axes
+from ragged.rows import copy_rows
+from ragged.shape import RaggedShape, layers_of
+
+
+def _is_left(side: str) -> bool:
+    if side not in ("left", "right"):
+        raise ValueError(f"side must be 'left' or 'right', not {side!r}")
+    return side == "left"
+
+
+def _row_starts(shape: RaggedShape, sizes: Sequence[int], side: str) -> Tensor:
+    """Where each innermost row begins in a padded tensor, flattened, whose ragged axes have these sizes."""
+    check_size(shape.dim0 * math.prod(sizes), "elements, with its padding")
+    starts = count_up(shape.dim0, shape.device)
+    for axis, size in enumerate(sizes, 1):
+        if axis > 1:
+            starts = ranges(shape.row_splits(axis - 1), shape.tot_size(axis - 1), starts, 1)
+        starts = starts * size + size - shape.row_lengths(axis) if _is_left(side) else starts.mul_(size)
+    return starts
+
+
+def _positions(shape: RaggedShape, sizes: Sequence[int], side: str) -> Tensor:
+    return ranges(shape.row_splits(-1), shape.numel(), _row_starts(shape, sizes, side), 1)
+
+
+def _padded_sizes(shape: RaggedShape, multiple_of: Any) -> list[int]:
+    boxes, count = shape._boxes, shape.num_axes - 1
+    if boxes is None or len(boxes) == 0:
+        sizes = [shape.max_size(axis + 1) for axis in range(count)]
+    else:
+        sizes = boxes.amax(0).tolist()
+    multiples = list(multiple_of) if isinstance(multiple_of, (list, tuple)) else [multiple_of] * count
+    if not isinstance(multiple_of, (list, tuple)) and boxes is not None and (boxes[:, 0] == sizes[0]).all():
+        multiples[0] = min(multiple_of, 1)  # The channels of images.
+    if len(multiples) != count or min(multiples) < 1:
+        raise ValueError(f"multiple_of must be 1 or more: one number, or one for each axis after 0; not {multiple_of}")
+    return [-(-size // multiple) * multiple for size, multiple in zip(sizes, multiples)]
+
+
+def pad(
+    shape: RaggedShape, values: Tensor, padding_value: float, multiple_of: Any, batch_first: bool, side: str
+) -> Tensor:
+    if isinstance(multiple_of, (list, tuple)):  # It may reach into the dense dimensions.
+        shape, values = with_ragged_axes(shape, values, min(len(multiple_of), shape.num_axes + values.ndim - 2) + 1)
+    sizes = _padded_sizes(shape, multiple_of)
+    _is_left(side)
+    total = shape.dim0 * math.prod(sizes)
+    if total == shape.numel():
+        padded = values
+    elif needs_grad(values):
+        padded = gather(values, inverse(_positions(shape, sizes, side), total), padding_value)
+    else:
+        starts = _row_starts(shape, sizes, side)
+        padded = empty_rows(values, total).fill_(checked_filler(padding_value, values.dtype))
+        copy_rows(layers_of(shape)[-1], shape.numel(), values, padded, out_starts=starts)
+    padded = padded.view(shape.dim0, *sizes, *values.shape[1:])
+    return padded if batch_first else padded.transpose(0, 1).contiguous()
+
+
+def pad_by_repeating(shape: RaggedShape, values: Tensor, padding_value: float, pad_left: bool) -> Tensor:
+    """Pad each row with its value at that end. Empty rows take `padding_value`."""
+    splits, size = shape.row_splits(1), shape.max_size(1)
+    check_size(shape.dim0 * size, "elements, with its padding")
+    starts, ends, steps = splits[:-1, None], splits[1:, None], count_up(size, shape.device)
+    positions = (ends - size + steps).maximum(starts) if pad_left else starts + steps.minimum(ends - starts - 1)
+    positions = positions.masked_fill(starts == ends, -1)
+    return gather(values, positions.flatten(), padding_value).unflatten(0, positions.shape)
+
+
+def _boxes_from_lengths(lengths: Any, padded: Tensor) -> Tensor:
+    boxes = torch.as_tensor(lengths, device="cpu")
+    if boxes.is_floating_point() and boxes.numel():
+        raise TypeError(f"lengths must be integers, not {boxes.dtype}")
+    if not (boxes.ndim in (1, 2) and len(boxes) == len(padded) and 0 < boxes.shape[1:].numel() < padded.ndim):
+        raise ValueError(
+            f"lengths must have the shape [{len(padded)}], or [{len(padded)}, dimensions], not {list(boxes.shape)}"
+        )
+    boxes = (boxes[:, None] if boxes.ndim == 1 else boxes).to(torch.int64, copy=True).contiguous()
+    limits = padded.shape[1 : 1 + boxes.shape[1]]
+    if (outside := ((boxes < 0) | (boxes > boxes.new_tensor(limits))).any(1)).any():
+        i = first_true(outside)
+        raise ValueError(
+            f"lengths[{i}] is {boxes[i].squeeze().tolist()}, out of range for the padded size {list(limits)}"
+        )
+    return boxes
+
+
+def _full_mask(mask: Tensor, padded: Tensor) -> Tensor:
+    fits = 2 <= mask.ndim <= padded.ndim and all(size in (1, full) for size, full in zip(mask.shape, padded.shape))
+    if not fits:
+        raise ValueError(f"a mask of the shape {list(mask.shape)} does not fit the padded {list(padded.shape)}")
+    return mask.to(padded.device).expand(padded.shape[: mask.ndim])
+
+
+def _boxes_from_mask(mask: Tensor) -> Tensor:
+    """What each item keeps must be a grid: whole rows and columns, though they need not be neighbours."""
+    dims = range(1, mask.ndim)
+    kept = [mask.movedim(dim, 1).unsqueeze(-1).flatten(2).any(2).sum(1) for dim in dims]
+    boxes = torch.stack(kept, dim=1).cpu()
+    if (irregular := boxes.prod(1) != mask.flatten(1).sum(1).cpu()).any():
+        raise ValueError(f"the mask of item {first_true(irregular)} is not rectangular")
+    return boxes
+
+
+def unpad(padded: Tensor, lengths: Any, mask: Tensor | None, side: str) -> tuple[RaggedShape, Tensor]:
+    """From lengths, or else from a mask of what to keep. The padding is never read, so it may hold NaN."""
+    if mask is None:
+        boxes = _boxes_from_lengths(lengths, padded)
+    else:
+        boxes = _boxes_from_mask(mask := _full_mask(mask, padded))
+    shape, flat = shape_of_boxes(boxes, padded.device), padded.flatten(0, boxes.shape[1])
+    _is_left(side)
+    if shape.numel() == check_size(len(flat), "elements, with its padding"):
+        return shape, flat
+    sizes = padded.shape[1 : shape.num_axes]
+    return shape, gather(flat, _positions(shape, sizes, side) if mask is None else true_positions(mask.flatten()))

@@ -1,0 +1,1 @@
+"""The methods of RaggedTensor, one topic to a class."""

@@ -1,0 +1,189 @@
+"""What a ragged tensor is made of."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+
+import torch
+from torch import Tensor
+
+from ragged import text
+from ragged.indexes import check_same_device
+from ragged.shape import RaggedShape, layers_of, shape_of
+
+if TYPE_CHECKING:
+    from typing_extensions import Self
+
+
+class Base:
+    __slots__ = ("_shape", "_values")
+    _shape: RaggedShape
+    _values: Tensor  # [element][dense dimensions...]
+
+    @classmethod
+    def _of(cls, shape: RaggedShape, values: Tensor) -> Self:
+        """From parts that are known to fit."""
+        tensor = cls.__new__(cls)
+        tensor._shape, tensor._values = shape, values
+        return tensor
+
+    @property
+    def _splits(self) -> Tensor:
+        """Those of the innermost rows."""
+        return self._shape._splits[-1]
+
+    def _with_rows(self, splits: Tensor, values: Tensor) -> Self:
+        """With as many innermost rows, but other elements in them."""
+        return self._of(shape_of([*layers_of(self._shape)[:-1], splits], values.size(0)), values)
+
+    @property
+    def shape(self) -> RaggedShape:
+        return self._shape
+
+    @property
+    def values(self) -> Tensor:
+        """The storage itself, [element][dense dimensions...]: writing to it changes the ragged tensor."""
+        return self._values
+
+    @property
+    def dim0(self) -> int:
+        return self._shape.dim0
+
+    @property
+    def num_axes(self) -> int:
+        """The axes of `shape`, without the dense dimensions."""
+        return self._shape.num_axes
+
+    @property
+    def ndim(self) -> int:
+        """The axes of `shape`, and the dense dimensions after them."""
+        return self._shape.num_axes + self._values.ndim - 1
+
+    @property
+    def dtype(self) -> torch.dtype:
+        return self._values.dtype
+
+    @property
+    def device(self) -> torch.device:
+        return self._values.device
+
+    @property
+    def is_cuda(self) -> bool:
+        return self._values.is_cuda
+
+    @property
+    def grad(self) -> Tensor | None:
+        return self._values.grad
+
+    @property
+    def requires_grad(self) -> bool:
+        return self._values.requires_grad
+
+    @requires_grad.setter
+    def requires_grad(self, requires_grad: bool) -> None:
+        self._values.requires_grad_(requires_grad)
+
+    def requires_grad_(self, requires_grad: bool = True) -> Self:
+        self.requires_grad = requires_grad
+        return self
+
+    def numel(self) -> int:
+        """The number of scalars, those in dense dimensions included."""
+        return self._values.numel()
+
+    def tot_size(self, axis: int) -> int:
+        return self._shape.tot_size(axis)
+
+    def row_splits(self, axis: int = 1) -> Tensor:
+        return self._shape.row_splits(axis)
+
+    def row_ids(self, axis: int = 1) -> Tensor:
+        return self._shape.row_ids(axis)
+
+    def row_lengths(self, axis: int = 1) -> Tensor:
+        return self._shape.row_lengths(axis)
+
+    def with_values(self, values: Tensor) -> Self:
+        """The same shape around other values, which may have other dense dimensions."""
+        return self._of(self._shape, checked_values(self._shape, values))
+
+    def map_values(self, function: Callable[..., Tensor], *args: Any, **kwargs: Any) -> Self:
+        """Apply a function, such as an `nn.Linear`, to `values`. It must keep their first dimension."""
+        return self.with_values(function(self._values, *args, **kwargs))
+
+    def to(self, device: Any = None, dtype: torch.dtype | None = None, non_blocking: bool = False) -> Self:
+        """On another device, with another dtype, or both."""
+        if isinstance(device, torch.dtype):
+            device, dtype = None, device
+        values = self._values.to(device=device, dtype=dtype, non_blocking=non_blocking)
+        return self if values is self._values else self._of(self._shape.to(values.device, non_blocking), values)
+
+    def cpu(self) -> Self:
+        return self.to("cpu")
+
+    def cuda(self, device: Any = None, non_blocking: bool = False) -> Self:
+        return self.to("cuda" if device is None else device, non_blocking=non_blocking)
+
+    def pin_memory(self) -> Self:
+        """A copy in page-locked memory. A DataLoader with `pin_memory=True` calls this."""
+        layers = [splits.pin_memory() for splits in layers_of(self._shape)]
+        return self._of(shape_of(layers, self._shape.numel(), self._shape._boxes), self._values.pin_memory())
+
+    def is_pinned(self) -> bool:
+        return self._values.is_pinned()
+
+    def clone(self) -> Self:
+        return self._of(self._shape, self._values.clone())
+
+    def detach(self) -> Self:
+        return self._of(self._shape, self._values.detach())
+
+    def tolist(self) -> list[Any]:
+        return text.nest([splits.tolist() for splits in layers_of(self._shape)], self._values.tolist())
+
+    def __len__(self) -> int:
+        return self._shape.dim0
+
+    def __bool__(self) -> bool:
+        """True even with no rows, as in k2. A mask has no truth, so that `if rows > 0` is an error."""
+        if self.dtype is torch.bool:
+            raise ValueError("the truth of a ragged mask is ambiguous; use .values.any() or .values.all()")
+        return True
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {"version": 1, "shape": self._shape, "values": self._values}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        self._shape, self._values = state["shape"], checked_values(state["shape"], state["values"])
+
+    def to_str_simple(self) -> str:
+        """`repr` on one line."""
+        return self._format(indent=None)
+
+    def __repr__(self) -> str:
+        return self._format(indent=len("RaggedTensor("))
+
+    def _format(self, indent: int | None) -> str:
+        def show(item: Any) -> Any:
+            if isinstance(item, list):
+                return text.shortened(item, show)
+            return f"{item:g}" if isinstance(item, (float, complex)) else str(item)
+
+        shape, values = self._shape, self._values
+        rows = text.outline(
+            layers_of(shape), shape.tot_sizes(), lambda i: show(values[i].tolist()), values.shape[1:].numel()
+        )
+        device = f", device='{self.device}'" if self.is_cuda else ""
+        return f"RaggedTensor({text.listed(rows, indent)}{device}, dtype={self.dtype})"
+
+
+def checked_values(shape: RaggedShape, values: Any) -> Tensor:
+    if not isinstance(values, Tensor):
+        raise TypeError(f"the values must be a tensor, not {type(values)}")
+    if values.ndim == 0 or values.size(0) != shape.numel():
+        last = f"row_splits[{shape.tot_size(-2)}]"
+        raise ValueError(f"the shape has {shape.numel()} elements ({last}), but the values have {list(values.shape)}")
+    if values.device != shape.device:
+        check_same_device(shape=shape.device, values=values.device)
+    return values

@@ -1,0 +1,211 @@
+"""Choosing rows and elements."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from itertools import pairwise
+from typing import TYPE_CHECKING, Any, overload
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from ragged.indexes import as_ints, check_same_device, count_up, first_true, gather, splits_from_sizes, true_positions
+from ragged.launch import eager
+from ragged.methods.base import Base
+from ragged.ops.axes import unsqueezed, with_ragged_axes
+from ragged.ops.columns import per_element
+from ragged.ops.join import check_same_axes
+from ragged.ops.slicing import pick_each, slice_each, within_rows
+from ragged.rows import take_rows
+from ragged.shape import check_axis, check_index, chosen_boxes, layers_of, shape_of, slice_rows
+
+if TYPE_CHECKING:
+    from itertools import pairwise
+from typing_extensions import Self
+
+
+def _dense_index(tensor: Tensor, dim: int, keys: list[Any]) -> Tensor:
+    """Apply keys from a dimension on. A slice may step backward, which torch's cannot."""
+    for key in keys:
+        ndim = tensor.ndim
+        if isinstance(key, slice) and (key.step or 1) < 0:
+            size = tensor.size(dim)
+            chosen = range(size)[key]
+            tensor, key = tensor.flip(dim), slice(size - 1 - chosen.start, size - 1 - chosen.stop, -chosen.step)
+        tensor = tensor[(*[slice(None)] * dim, key)]
+        dim += tensor.ndim >= ndim
+    return tensor
+
+
+class Indexing(Base):
+    __slots__ = ()
+
+    @overload
+    def index(self, indexes: Base) -> Self: ...
+    @overload
+    def index(self, indexes: Tensor, axis: int, need_value_indexes: bool = False) -> tuple[Self, Any]: ...
+    @eager
+    def index(self, indexes: Any, axis: int = 0, need_value_indexes: bool = False) -> Any:
+        """With a tensor, `RaggedShape.index` and the values to match. With a ragged tensor, a row for each index."""
+        if isinstance(indexes, Base):
+            rows = self._take(indexes.values)
+            return self._of(indexes.shape.compose(rows.shape), rows.values)
+        if axis == 0 and not need_value_indexes:
+            return self._take(indexes), None
+        shape, positions = self._shape.index(axis, indexes)
+        assert positions is not None
+        return self._of(shape, gather(self._values, positions)), positions if need_value_indexes else None
+
+    def _take(self, indexes: Tensor) -> Self:
+        layers, values = take_rows(layers_of(self._shape), self._values, indexes := as_ints(indexes, "indexes"))
+        return self._of(shape_of(layers, values.size(0), chosen_boxes(self._shape, indexes)), values)
+
+    def _keep(self, axis: int, splits: Tensor | None, positions: Tensor) -> Any:
+        """Keep the elements of an inner axis at `positions`, in rows of `splits`; with None, one for each row."""
+        layers = layers_of(self._shape)
+        below, values = take_rows(layers[axis:], self._values, positions)
+        new_layers = [*layers[: axis - 1], *([] if splits is None else [splits]), *below]
+        return self._of(shape_of(new_layers, values.size(0)), values) if new_layers else values
+
+    def arange(self, axis: int, begin: int, end: int) -> Self:
+        """Rows [begin, end) of an axis, as a view without the axes before it."""
+        axis = check_axis(axis, self.num_axes - 1)
+        if not 0 <= begin <= end <= self.tot_size(axis):
+            raise IndexError(f"[{begin}, {end}) is out of range for axis {axis}, of size {self.tot_size(axis)}")
+        shape, elements = slice_rows(self._shape, axis, begin, end)
+        return self._of(shape, self._values[elements])
+
+    @eager
+    def masked_select(self, mask: Base | Tensor) -> Self:
+        """Keep the elements where `mask` holds; rows stay, even if emptied.
+
+        The mask is ragged, with this shape or its leading axes, or a plain tensor with an entry per element.
+        """
+        tensor, flat = self, mask.values if isinstance(mask, Base) else mask
+        axis = self.num_axes - 1
+        if flat.dtype is not torch.bool:
+            raise TypeError(f"a mask must be of bools, not {flat.dtype}")
+        if isinstance(mask, Base):
+            if mask.ndim > self.ndim:
+                raise IndexError(f"the mask has {mask.ndim} axes, but the tensor has only {self.ndim}")
+            shape, flat = with_ragged_axes(mask.shape, flat, mask.ndim)
+            tensor, axis = self._of(*with_ragged_axes(self._shape, self._values, mask.ndim)), mask.ndim - 1
+            check_same_axes(shape, tensor.shape, axis + 1, "the mask", "the tensor")
+        elif flat.shape != (self._shape.numel(),):
+            raise IndexError(
+                f"the mask needs an entry for each of {self._shape.numel()} elements, not {list(flat.shape)}"
+            )
+        check_same_device(rows=self.device, mask=flat.device)
+        return tensor._keep_marked(axis, flat)
+
+    def _keep_marked(self, axis: int, marks: Tensor) -> Self:
+        splits, positions = self.row_splits(axis), true_positions(marks)
+        if 20 * splits.numel() < marks.numel() + 2000:  # A search for each row is then less work than a count.
+            return self._keep(axis, torch.searchsorted(positions, splits, out_int32=True), positions)
+        return self._keep(axis, gather(splits_from_sizes(marks)[0], splits), positions)
+
+    @eager
+    def _without(self, unwanted: Tensor) -> Self:
+        if unwanted.ndim > 1:
+            return self.masked_select(self._of(self._shape, ~unwanted))
+        return self._keep_marked(self.num_axes - 1, ~unwanted)
+
+    def remove_values_eq(self, target: float) -> Self:
+        return self._without(self._values == target)
+
+    def remove_values_leq(self, cutoff: float) -> Self:
+        return self._without(self._values <= cutoff)
+
+    @eager
+    def gather(self, indexes: Base) -> Self:
+        """From each innermost row, the elements that the same row of `indexes` lists; negative counts from the end."""
+        if indexes.num_axes != self.num_axes or indexes.ndim not in (self.num_axes, self.ndim):
+            raise ValueError(f"indexes needs {self.num_axes} axes, as the tensor has, but has {indexes.ndim}")
+        check_same_axes(indexes.shape, self._shape, self.num_axes - 1, "indexes", "the tensor")
+        flat = as_ints(indexes.values.flatten(), "indexes").view(indexes.values.shape)
+        positions = within_rows(self._splits, per_element(indexes.row_ids(-1), flat), flat)
+        values = gather(self._values, positions) if flat.ndim == 1 else self._values.gather(0, positions.long())
+        return self._of(indexes.shape, values)
+
+    def __iter__(self) -> Iterator[Any]:
+        if self.num_axes == 2:
+            return (self._values[begin:end] for begin, end in pairwise(self._splits.tolist()))
+        return (self._item(i) for i in range(self.dim0))
+
+    def _item(self, i: int) -> Any:
+        if self.num_axes == 2:
+            begin, end = self._splits[i : i + 2].tolist()
+            return self._values[begin:end]
+        shape, elements = slice_rows(self._shape, 0, i, i + 1)
+        if shape._boxes is not None:
+            return self._values[elements].unflatten(0, shape._boxes[0].tolist())
+        return self._of(shape.remove_axis(0), self._values[elements])
+
+    @eager
+    def __getitem__(self, key: Any) -> Any:
+        """As in NumPy, except that in an integer tensor -1 gives an empty row, as it does in k2.
+
+        An int, or a slice with no step, gives a view. Past axis 0, ints and slices apply to every row. A
+        ragged mask is `masked_select`, and ragged indexes are `index`.
+        """
+        if isinstance(key, Tensor) and key.ndim:
+            return self._take(self._marked(key) if key.dtype is torch.bool else key)
+        if isinstance(key, slice):
+            rows = range(self.dim0)[key]
+            if rows.step == 1 or len(rows) < 2:
+                return self.arange(0, *([rows.start, rows.start + len(rows)] if rows else [0, 0]))
+            return self._take(count_up(len(rows), self.device) * rows.step + rows.start)
+        if isinstance(key, Base):
+            return self.masked_select(key) if key.dtype is torch.bool else self.index(key)
+        if isinstance(key, (list, range)) or (isinstance(key, np.ndarray) and key.ndim):
+            return self._take(self._listed(key))
+        if isinstance(key, tuple) or key is None or key is Ellipsis:
+            return self._along_axes(key if isinstance(key, tuple) else (key,))
+        return self._item(check_index(key, self.dim0))
+
+    def _marked(self, mask: Tensor) -> Tensor:
+        if mask.shape != (self.dim0,):
+            raise IndexError(f"a mask of rows needs an entry for each of {self.dim0}, not the shape {list(mask.shape)}")
+        return true_positions(mask).to(self.device)
+
+    def _listed(self, key: Any) -> Tensor:
+        indexes = torch.tensor(np.array(key), device=self.device)
+        if indexes.dtype is torch.bool:
+            return self._marked(indexes)
+        indexes = as_ints(indexes if len(key) and indexes.is_floating_point() else indexes.long(), "indexes")
+        if (outside := (indexes < -self.dim0) | (indexes >= self.dim0)).any():
+            i = first_true(outside)
+            raise IndexError(f"indexes[{i}] is {indexes[i]}, out of range for a size of {self.dim0}")
+        return indexes.where(indexes >= 0, indexes + self.dim0)
+
+    def _along_axes(self, given: tuple[Any, ...]) -> Any:
+        keys = [key for key in given if key is not Ellipsis]
+        missing = self.ndim - sum(key is not None for key in keys)
+        if missing < 0 or len(given) - len(keys) > 1:
+            raise IndexError(f"too many indexes for a ragged tensor of {self.ndim} axes")
+        at = next((i for i, key in enumerate(given) if key is Ellipsis), len(keys))
+        keys[at:at] = [slice(None)] * missing
+        if sum(isinstance(key, (list, range)) or getattr(key, "ndim", 0) > 0 for key in keys) > 1:
+            raise IndexError("only one axis at a time can take a list or a tensor of indexes")
+        result: Any = self
+        axis = 0
+        for i, key in enumerate(keys):
+            if isinstance(result, Tensor):
+                return _dense_index(result, axis, keys[i:])
+            if axis >= result.num_axes:
+                return self._of(result.shape, _dense_index(result.values, axis - result.num_axes + 1, keys[i:]))
+            ndim, result = result.ndim, result._along_axis(axis, key)
+            axis += result.ndim >= ndim
+        return result
+
+    def _along_axis(self, axis: int, key: Any) -> Any:
+        if key is None:
+            return self._of(*unsqueezed(self._shape, self._values, axis))
+        if isinstance(key, slice) and key == slice(None):
+            return self
+        if axis == 0:
+            return self[key]
+        if isinstance(key, slice):
+            return self._keep(axis, *slice_each(self.row_splits(axis), key))
+        return self._keep(axis, None, pick_each(self.row_splits(axis), key, axis))

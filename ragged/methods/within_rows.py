@@ -1,0 +1,178 @@
+"""Operations within the innermost rows. Each column of the dense dimensions is treated on its own."""
+
+from __future__ import annotations
+
+import math
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import torch
+from torch import Tensor
+
+from ragged.indexes import MAX_ELEMENTS, as_ints, check_same_device, count_up, empty_ints, gather, needs_grad, ranges
+from ragged.launch import eager
+from ragged.methods.base import Base
+from ragged.ops import reduce, unique
+from ragged.ops.columns import KERNEL_DTYPES, per_element
+from ragged.ops.scan import cumsum_rows
+from ragged.ops.softmax import softmax_rows
+from ragged.ops.sort import sort_in_place, sort_rows
+from ragged.rows import locate_rows, take_rows
+from ragged.shape import layers_of, shape_from_lengths, shape_of
+
+if TYPE_CHECKING:
+    from typing_extensions import Self
+
+
+class Sorted(NamedTuple):
+    values: Any  # A RaggedTensor,
+    indices: Any  # and another with each value's position within its row, as `gather` takes them.
+
+
+class WithinRows(Base):
+    """A reduction returns a plain tensor with one entry for each innermost row, however many axes lie above."""
+
+    __slots__ = ()
+
+    @eager
+    def sum(self, initial_value: float = 0) -> Tensor:
+        return reduce.sum_rows(self._splits, self._values, initial_value)
+
+    @eager
+    def mean(self) -> Tensor:
+        """An empty row gives 0."""
+        return reduce.mean_rows(self._splits, self._values)
+
+    @eager
+    def prod(self) -> Tensor:
+        return reduce.prod_rows(self._splits, self._values)
+
+    @eager
+    def logsumexp(self, initial_value: float = -math.inf) -> Tensor:
+        """A row that is empty or all -inf gives -inf, and a zero gradient."""
+        return reduce.logsumexp_rows(self._splits, self._values, initial_value)
+
+    @eager
+    def max(self, initial_value: float | None = None) -> Tensor:
+        """An empty row gives `initial_value`, or else the lowest finite number of the dtype."""
+        return reduce.extreme_rows(self._splits, self._values, True, initial_value)
+
+    @eager
+    def min(self, initial_value: float | None = None) -> Tensor:
+        """An empty row gives `initial_value`, or else the highest finite number of the dtype."""
+        return reduce.extreme_rows(self._splits, self._values, False, initial_value)
+
+    @eager
+    def argmax(self, initial_value: float | None = None) -> Tensor:
+        """Positions in `values`: the last of a tie, and -1 for a row that is empty, -inf or below `initial_value`."""
+        floor = reduce.finite_bound(self.dtype, True) if initial_value is None else initial_value
+        return reduce.locate_extremes(self._splits, self._values, True, floor)
+
+    @eager
+    def argmin(self, initial_value: float | None = None) -> Tensor:
+        """As `argmax`, with -1 for a row that is empty, +inf or above `initial_value`."""
+        ceiling = reduce.finite_bound(self.dtype, False) if initial_value is None else initial_value
+        return reduce.locate_extremes(self._splits, self._values, False, ceiling)
+
+    @eager
+    def log_softmax(self) -> Self:
+        """A row of -inf stays so, with a zero gradient."""
+        return self._of(self._shape, softmax_rows(self._splits, self._values, logs=True))
+
+    @eager
+    def softmax(self) -> Self:
+        """A row of -inf gives zeros, with a zero gradient."""
+        return self._of(self._shape, softmax_rows(self._splits, self._values, logs=False))
+
+    @eager
+    def normalize(self, use_log: bool) -> Self:
+        """`log_softmax`, or without `use_log` each row over its sum. A row that sums to 0 is left as it is."""
+        if use_log:
+            return self.log_softmax()
+        sums = self.sum()
+        return self._of(self._shape, self._values / gather(sums.masked_fill(sums == 0, 1), self._shape.row_ids(-1)))
+
+    @eager
+    def cumsum(self, exclusive: bool = False) -> Self:
+        """With `exclusive`, each element's own value is left out of its sum."""
+        return self._of(self._shape, cumsum_rows(self._splits, self._values, exclusive))
+
+    @eager
+    def sort(self, descending: bool = False) -> Sorted:
+        """A stable sort, in which NaN is the largest value."""
+        values, order = sort_rows(self._splits, self._values, descending)
+        starts = ranges(self._splits, self._shape.numel(), self._splits, 0)
+        return Sorted(self._of(self._shape, values), self._of(self._shape, order - per_element(starts, order)))
+
+    @eager
+    def sort_(self, descending: bool = False, need_new2old_indexes: bool = False) -> Tensor | None:
+        """Sort in place. On request, returns the position in `values` that each came from."""
+        values = self._values
+        order: Tensor | None
+        is_plain = values.ndim == 1 and values.dtype in KERNEL_DTYPES and values.is_contiguous() and not values.is_neg()
+        if is_plain and not needs_grad(values):
+            order = empty_ints(values.numel(), values.device) if need_new2old_indexes else None
+            torch.autograd.graph.increment_version(values)
+            sort_in_place(self._splits, values, descending, order)
+        else:
+            ordered, order = sort_rows(self._splits, values.clone(), descending)
+            values.copy_(ordered)
+        return order if need_new2old_indexes else None
+
+    @eager
+    def topk(self, k: int, largest: bool = True) -> Sorted:
+        """The first `k` of each sorted row; a shorter row gives what it has."""
+        if k < 0:
+            raise ValueError(f"k cannot be negative, but is {k}")
+        ordered, order = sort_rows(self._splits, self._values, largest)
+        starts, splits, total = locate_rows(self._splits, None, min(k, MAX_ELEMENTS))
+        positions = ranges(splits, total, starts, 1)
+        values = self._with_rows(splits, gather(ordered, positions))
+        indices = gather(order, positions).sub_(per_element(ranges(splits, total, starts, 0), order))
+        return Sorted(values, self._of(values._shape, indices))
+
+    @eager
+    def reverse(self) -> Self:
+        positions = ranges(self._splits, self._shape.numel(), self._splits[1:] - 1, -1)
+        return self._of(self._shape, gather(self._values, positions))
+
+    @eager
+    def tile(self, times: int | Tensor) -> Self:
+        """Repeat each row end to end: a number of times, or as often as a tensor says for each."""
+        num_rows, device = self._shape.tot_size(-2), self.device
+        if not isinstance(times, Tensor):
+            times = torch.full((num_rows,), times, device=device)
+        check_same_device(rows=device, times=times.device)
+        if len(as_ints(times, "times")) != num_rows:
+            raise ValueError(f"times needs an entry for each of {num_rows} rows, but has {len(times)}")
+        copies = shape_from_lengths(times, "times")
+        (splits,), values = take_rows([self._splits], self._values, copies.row_ids(1))
+        return self._with_rows(gather(splits, copies.row_splits(1)), values)
+
+    @eager
+    def unique_values(self, return_counts: bool = False) -> Any:
+        """The distinct elements of each row, in order; with `return_counts`, also how often each occurs."""
+        keys = self._values.detach()
+        splits, firsts, counts = unique.first_of_each(
+            self._splits, keys if keys.ndim == 1 else unique.rank_elements(keys)
+        )
+        distinct = self._with_rows(splits, gather(self._values, firsts))
+        return (distinct, distinct.with_values(counts)) if return_counts else distinct
+
+    @eager
+    def unique(self, need_num_repeats: bool = False, need_new2old_indexes: bool = False) -> tuple[Self, Any, Any]:
+        """The distinct innermost rows among their siblings, shorter ones first and then in dictionary order.
+
+        Also returns, or else None: how often each occurs, as [parent][row]; and the first row that equals each.
+        """
+        *above, last = layers_of(self._shape)
+        parents = above[-1] if above else count_up(2, self.device) * self.dim0
+        ranks = unique.rank_rows(last, unique.rank_elements(self._values.detach()))
+        splits, firsts, counts = unique.first_of_each(parents, ranks)
+        (new_last,), values = take_rows([last], self._values, firsts)
+        layers = [*above[:-1], splits] if above else []
+        repeats = self._of(shape_of(layers or [splits], len(counts)), counts) if need_num_repeats else None
+        return (
+            self._of(shape_of([*layers, new_last], len(values)), values),
+            repeats,
+            firsts if need_new2old_indexes else None,
+        )

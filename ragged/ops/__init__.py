@@ -1,0 +1,1 @@
+"""Operations on row splits and flat values. `ragged.methods` makes them methods."""

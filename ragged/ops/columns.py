@@ -1,0 +1,41 @@
+"""Fitting values of any dtype, and with trailing dense dimensions, to the kernels."""
+
+import torch
+from torch import Tensor
+
+from ragged.indexes import check_size, count_up, materialized
+
+KERNEL_DTYPES = frozenset([torch.int32, torch.int64, torch.float32, torch.float64])
+
+
+def widened(values: Tensor) -> Tensor:
+    """Contiguous values of a dtype that the kernels have, and that holds them exactly."""
+    if values.dtype not in KERNEL_DTYPES:
+        if values.is_complex() or values.dtype is torch.uint64:
+            raise TypeError(f"this operation does not take {values.dtype} values")
+        values = values.float() if values.is_floating_point() else values.long()
+    return materialized(values)
+
+
+def as_real(values: Tensor) -> Tensor:
+    """Integers and bools as floats of the default dtype."""
+    return values if values.is_floating_point() or values.is_complex() else values.to(torch.get_default_dtype())
+
+
+def per_element(vector: Tensor, values: Tensor) -> Tensor:
+    """A vector with an entry per element, shaped to broadcast against `values`."""
+    return vector if values.ndim == 1 else vector.view(len(vector), *[1] * (values.ndim - 1))
+
+
+def by_column(splits: Tensor, values: Tensor) -> tuple[Tensor, Tensor]:
+    """Flat values in which each column of each row is a row of its own: [column][row][element]."""
+    if values.ndim == 1:
+        return splits, values
+    width, total = values.shape[1:].numel(), check_size(values.numel(), "elements")
+    starts = splits[:-1] + count_up(width, values.device)[:, None] * len(values)
+    return torch.cat([starts.flatten(), splits.new_full((1,), total)]), values.movedim(0, -1).flatten()
+
+
+def from_columns(flat: Tensor, like: Tensor) -> Tensor:
+    """The inverse of `by_column`."""
+    return flat if like.ndim == 1 else flat.view(*like.shape[1:], len(like)).movedim(-1, 0).contiguous()
