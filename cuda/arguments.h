@@ -73,7 +73,8 @@ class Arguments {
   void put_tensor(const Field& field, const py::object& tensor, const py::object& device, char* at) const {
     const auto text = [](const py::object& object) { return std::string(py::str(object)); };
     if (const py::object found = tensor.attr(device_); !found.equal(device))
-      throw py::value_error("mixed devices: " + text(field.name) + " is on " + text(found) + ", and the rest on " + text(device));
+      throw py::value_error("mixed devices: " + text(field.name) + " is on " + text(found) + ", and the rest on " +
+                            text(device));
     if (!field.dtype.is_none() && !field.dtype.is(tensor.attr(dtype_)))
       throw py::type_error(text(field.name) + " must be " + text(field.dtype) + ", not " + text(tensor.attr(dtype_)));
     if (!call(tensor, is_contiguous_).cast<bool>()) throw py::value_error(text(field.name) + " must be contiguous");

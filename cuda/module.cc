@@ -31,7 +31,8 @@ PYBIND11_MODULE(_native, module) {
   py::class_<fsa::KernelEntry>(module, "HostKernel")
       .def_readonly("argument_bytes", &fsa::KernelEntry::argument_bytes)
       .def("__call__", [](const fsa::KernelEntry& kernel, std::string_view arguments, int teams, int threads) {
-        if (arguments.size() != kernel.argument_bytes) throw std::logic_error("a kernel's arguments have the wrong size");
+        if (arguments.size() != kernel.argument_bytes)
+          throw std::logic_error("a kernel's arguments have the wrong size");
         py::gil_scoped_release released;
         kernel.run(arguments.data(), teams, threads);
       });

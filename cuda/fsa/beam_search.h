@@ -229,7 +229,9 @@ class Search {
     num_filled_ = take(team_, shared_.counter);
   }
 
-  static KERNEL uint64 key_of(const Slot& slot) { return uint64(ordered_bits(slot.score)) << 32 | ~unsigned(slot.state); }
+  static KERNEL uint64 key_of(const Slot& slot) {
+    return uint64(ordered_bits(slot.score)) << 32 | ~unsigned(slot.state);
+  }
 
   KERNEL Cut choose(Limits limits, float reach) {
     const float beam = limits.beam;
@@ -304,7 +306,8 @@ struct BeamSearch {
   KERNEL void operator()(Team& team) const {
     SHARED(SearchShared, shared);
     const int utterance = pending[team.index];
-    Search search(team, shared, batch, utterance, beams, histories.of(batch, utterance), scratch, histories.progress[utterance]);
+    Search search(team, shared, batch, utterance, beams, histories.of(batch, utterance), scratch,
+                  histories.progress[utterance]);
     search.progress.outcome = search.run();
     team.sync();  // Every worker has read the old progress.
     if (team.rank == 0) histories.progress[utterance] = search.progress;

@@ -40,7 +40,8 @@ struct Product {
   KERNEL Range matches(const Meeting& at, int arc) const {
     const unsigned label = (at.walks_a ? a : b).labels[arc];
     const Span<const int> labels = (at.walks_a ? b : a).labels;
-    const int begin = first_where(at.searched.begin, at.searched.end, [&](int i) { return unsigned(labels[i]) >= label; });
+    const int begin =
+        first_where(at.searched.begin, at.searched.end, [&](int i) { return unsigned(labels[i]) >= label; });
     int end = begin;
     while (end < at.searched.end && unsigned(labels[end]) == label) ++end;
     return {begin, end};
@@ -93,12 +94,14 @@ struct FindPairs {
     }
     while (!(full = team.reduce(full, BitOr())) && waves.next(team)) {
       const Range wave = waves.wave;
-      each_arc(team, wave.size(), [&](int i) { return product.open(queue[wave.begin + i]); }, [&](const Meeting& at, int arc) {
-        if (full) return;
-        const Range matches = product.matches(at, arc);
-        arcs += matches.size();
-        product.each_match(at, arc, matches, [&](int, int, int64 key) { visit(key); });
-      });
+      each_arc(
+          team, wave.size(), [&](int i) { return product.open(queue[wave.begin + i]); },
+          [&](const Meeting& at, int arc) {
+            if (full) return;
+            const Range matches = product.matches(at, arc);
+            arcs += matches.size();
+            product.each_match(at, arc, matches, [&](int, int, int64 key) { visit(key); });
+          });
     }
     arcs = team.reduce(arcs, Plus());
     if (team.rank == 0) {

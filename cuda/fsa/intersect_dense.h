@@ -37,7 +37,9 @@ struct TrellisStep {
   KERNEL Span<T> next(Span<T> table) const {
     return table.slice(cells + graph.num_states(), cells + 2 * int64(graph.num_states()));
   }
-  KERNEL float arrival(float forward, int64 arc) const { return forward - best + batch.scores[arc] + step[batch.labels[arc]]; }
+  KERNEL float arrival(float forward, int64 arc) const {
+    return forward - best + batch.scores[arc] + step[batch.labels[arc]];
+  }
   // +inf or NaN, and so past any beam, where the arc is on no path.
   KERNEL float slack(const Trellis& trellis, float forward, int64 arc) const {
     const int dest = batch.graphs.dests[arc];
@@ -106,7 +108,8 @@ struct MeasureLattice {
       const Span<float> forward = at.here(trellis.forward);
       const Span<int> first_arc = at.here(trellis.first_arc);  // Arc counts, until they are packed.
       each_range(
-          team, forward.size(), [&](int64 state) { return forward[state] > -infinity() ? at.graph.arcs(state) : Range{0, 0}; },
+          team, forward.size(),
+          [&](int64 state) { return forward[state] > -infinity() ? at.graph.arcs(state) : Range{0, 0}; },
           [&](auto& crew, int64 state, Range arcs) {
             float least = infinity();
             int kept = 0;

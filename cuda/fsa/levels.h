@@ -38,10 +38,12 @@ struct FindLevels {
       const Range wave = waves.wave;
       if (team.rank == 0) graph.own(level_ends)[level] = wave.end;
       ++level;
-      each_arc(team, wave.size(), [&](int i) { return leaving(graph, queue[wave.begin + i]); }, [&](Leaving from, int arc) {
-        const int dest = graphs.dests[arc];
-        if (dest != from.state && atomic_add(pending[dest], -1) == 1) release(dest);
-      });
+      each_arc(
+          team, wave.size(), [&](int i) { return leaving(graph, queue[wave.begin + i]); },
+          [&](Leaving from, int arc) {
+            const int dest = graphs.dests[arc];
+            if (dest != from.state && atomic_add(pending[dest], -1) == 1) release(dest);
+          });
     }
     kinds = team.reduce(kinds, BitOr());
     if (team.rank == 0) {

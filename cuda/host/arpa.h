@@ -40,7 +40,8 @@ class ArpaParser {
   void check_complete() const {
     if (vocabulary.empty()) lines_.fail("the model has no unigrams");
     for (size_t order = counts.size(); order < declared_counts.size(); ++order)
-      if (declared_counts[order]) lines_.fail("the header promises " + std::to_string(order + 1) + "-grams, but there are none");
+      if (declared_counts[order])
+        lines_.fail("the header promises " + std::to_string(order + 1) + "-grams, but there are none");
   }
 
   void read_count() {

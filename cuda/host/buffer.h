@@ -42,7 +42,8 @@ class Buffer {
  private:
   __attribute__((noinline)) void grow() {
     if (size_ == kMaxElements)
-      throw std::runtime_error("the result has more than " + std::to_string(kMaxElements) + " elements, which is the limit");
+      throw std::runtime_error("the result has more than " + std::to_string(kMaxElements) +
+                               " elements, which is the limit");
     const int64_t capacity = std::min(kMaxElements, capacity_ + capacity_ / 2 + 16);
     T* const data = static_cast<T*>(std::realloc(data_, capacity * sizeof(T)));
     if (!data) throw std::bad_alloc();

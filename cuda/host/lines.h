@@ -52,7 +52,8 @@ class Lines {
 
   int integer(size_t field, const char* what) const {
     int value = 0;
-    if (!parse(at(field, what), value)) fail(std::string(what) + " must be a 32-bit integer, not " + quote(fields[field]));
+    if (!parse(at(field, what), value))
+      fail(std::string(what) + " must be a 32-bit integer, not " + quote(fields[field]));
     return value;
   }
 
@@ -64,7 +65,8 @@ class Lines {
   }
 
   std::string_view at(size_t field, const char* what) const {
-    if (field >= fields.size()) fail(std::string(what) + " is missing after " + std::to_string(fields.size()) + " fields");
+    if (field >= fields.size())
+      fail(std::string(what) + " is missing after " + std::to_string(fields.size()) + " fields");
     return fields[field];
   }
 

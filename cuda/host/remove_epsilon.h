@@ -79,7 +79,8 @@ class EpsilonRemoval {
       if (!entry.queued) queue.push_back(entry_of[dest]);
       entry = {dest, from, arc, entries[from].length + 1, score, true};
       if (size_t(entry.length) >= entries.size() || entry_of[dest] == 0)
-        throw std::invalid_argument("remove_epsilon: a cycle of epsilons has a positive score, so there is no best path");
+        throw std::invalid_argument(
+            "remove_epsilon: a cycle of epsilons has a positive score, so there is no best path");
     }
 
     void append_path(int entry, Buffer<int>& arcs) const {

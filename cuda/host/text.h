@@ -38,7 +38,8 @@ class TextParser {
           lines_.fail("the final state must be above state " + std::to_string(highest_inner) +
                       ": it comes last, no arc leaves it, and those that enter it have the label -1");
         if (final_dest >= 0 && final_dest != final_state)
-          lines_.fail("arcs with the label -1 enter state " + std::to_string(final_dest) + ", so that must be the final state");
+          lines_.fail("arcs with the label -1 enter state " + std::to_string(final_dest) +
+                      ", so that must be the final state");
         num_states = final_state + 1;
         continue;
       }
@@ -46,7 +47,8 @@ class TextParser {
       if (arc > 0 && sources[arc] < sources[arc - 1]) lines_.fail("arcs must be in order of their source state");
       highest_inner = std::max({highest_inner, sources[arc], labels[arc] == -1 ? 0 : dests[arc]});
       if (labels[arc] != -1) continue;
-      if (final_dest >= 0 && dests[arc] != final_dest) lines_.fail("every arc with the label -1 must enter the one final state");
+      if (final_dest >= 0 && dests[arc] != final_dest)
+        lines_.fail("every arc with the label -1 must enter the one final state");
       final_dest = dests[arc];
     }
     if (labels.size() && !num_states) lines_.fail("the text must end with a line that holds only the final state");
@@ -81,7 +83,8 @@ class TextParser {
     const int state = lines_.integer(field, what);
     if (state < 0) lines_.fail(std::string(what) + " cannot be negative");
     if (state > max_state_)
-      lines_.fail("state " + std::to_string(state) + " is too high for a text of this size; number the states without gaps");
+      lines_.fail("state " + std::to_string(state) +
+                  " is too high for a text of this size; number the states without gaps");
     return state;
   }
 
@@ -108,7 +111,8 @@ class TextParser {
 
   float read_score(size_t field, int sign) const {
     const double score = sign * lines_.real(field, sign > 0 ? "the score" : "the cost");
-    if (float(score) == INFINITY && score != INFINITY) lines_.fail(Lines::quote(lines_.fields[field]) + " overflows float32");
+    if (float(score) == INFINITY && score != INFINITY)
+      lines_.fail(Lines::quote(lines_.fields[field]) + " overflows float32");
     return float(score);
   }
 

@@ -70,7 +70,8 @@ struct CopyRows {
       const Span<const Bits> read = source.slice(from, from + count);
       const Span<Bits> written = out.slice(to, to + count);
       EACH_IN(crew, i, 0, count) written[i] = read[i];
-      if (crew.rank == 0 && out_ends.size() && row < tile.rows.end) out_ends[row] = int(out_starts[row] + done + part.size());
+      if (crew.rank == 0 && out_ends.size() && row < tile.rows.end)
+        out_ends[row] = int(out_starts[row] + done + part.size());
     });
   }
 };

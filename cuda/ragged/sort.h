@@ -126,7 +126,8 @@ struct SortRows {
   template <class Crew>
   KERNEL void sort(Crew& crew, Range row, int64 scratch) const {
     int disordered = 0;
-    for (int64 i = row.begin + 1ll + crew.rank; i < row.end && !disordered; i += Crew::size) disordered = key(i) < key(i - 1);
+    for (int64 i = row.begin + 1ll + crew.rank; i < row.end && !disordered; i += Crew::size)
+      disordered = key(i) < key(i - 1);
     if (!crew.reduce(disordered, BitOr())) {
       EACH_IN(crew, i, row.begin, order.size() ? row.end : 0) order[i] = int(i);
       return;
