@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Sequence
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 from torch.nn.utils.rnn import PackedSequence
@@ -113,6 +114,7 @@ def from_padded(
 
 
 def _as_bools(mask: Any) -> Any:
+    mask = torch.from_numpy(mask.copy()) if isinstance(mask, np.ndarray) else mask
     if mask is not None and mask.dtype is not torch.bool and ((mask != 0) & (mask != 1)).any():
         raise ValueError("a mask must hold bools, or only 0 and 1")
     return mask if mask is None else mask.bool()

@@ -21,18 +21,20 @@ def _holds_numbers(sample: Any) -> bool:
     return all(issubclass(kind, numbers.Number) for kind in kinds)
 
 
-def collate(batch: Sequence[Any]) -> Any:
+def collate(batch: Sequence[Any], ragged_dims: int | None = None) -> Any:
     """A `collate_fn` that joins without padding.
 
     Tensors, arrays, ragged tensors and lists of numbers become ragged, even where a batch happens to be
     regular. Dicts, tuples and other lists are collated field by field. Lists of strings stay a list for each
-    sample, and the rest is left to `default_collate`.
+    sample, and the rest is left to `default_collate`. `ragged_dims`, which `functools.partial` can
+    supply, is that of `from_tensors`, or all the dimensions of a tensor that has fewer.
     """
     first = batch[0]
     if isinstance(first, RaggedTensor):
         return stack(batch)
     if isinstance(first, (Tensor, np.ndarray)) and first.ndim:
-        return from_tensors(torch.from_numpy(each.copy()) if isinstance(each, np.ndarray) else each for each in batch)
+        tensors = (torch.from_numpy(each.copy()) if isinstance(each, np.ndarray) else each for each in batch)
+        return from_tensors(tensors, ragged_dims and min(ragged_dims, first.ndim))
     if isinstance(first, list) and _holds_numbers(list(batch)):
         rows = RaggedTensor(list(batch))
         return rows.to(torch.int64) if rows.dtype is torch.int32 else rows
@@ -44,7 +46,7 @@ def collate(batch: Sequence[Any]) -> Any:
     for i, sample in enumerate(batch):
         if (sample.keys() if isinstance(first, Mapping) else range(len(sample))) != keys:
             raise ValueError(f"sample {i} of the batch has other fields than sample 0")
-    fields = [collate([sample[key] for sample in batch]) for key in keys]
+    fields = [collate([sample[key] for sample in batch], ragged_dims) for key in keys]
     if isinstance(first, Mapping):
         return dict(zip(keys, fields))
     return type(first)(*fields) if hasattr(first, "_fields") else type(first)(fields)

@@ -5,6 +5,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.autograd import forward_ad
 
 from ragged.launch import C_NAMES, eager, launch, teams_for
 
@@ -101,7 +102,8 @@ def inverse(indexes: Tensor, size: int) -> Tensor:
 
 
 def needs_grad(tensor: Tensor) -> bool:
-    return tensor.requires_grad and torch.is_grad_enabled()
+    """Whether to go through autograd. In forward mode it then raises, where a bare kernel would drop the tangent."""
+    return (tensor.requires_grad and torch.is_grad_enabled()) or forward_ad._current_level >= 0
 
 
 def materialized(values: Tensor) -> Tensor:
@@ -121,11 +123,15 @@ def empty_rows(like: Tensor, count: int) -> Tensor:
     return like.new_empty(count) if like.ndim == 1 else like.new_empty((count, *like.shape[1:]))
 
 
+@lru_cache(maxsize=64, typed=True)
 def checked_filler(value: float, dtype: torch.dtype) -> float:
-    """Torch would round a fraction, or an infinity, to some integer."""
-    if not (dtype.is_floating_point or dtype.is_complex) and value % 1 != 0:
+    """The value as the dtype holds it. Floats round, as far as infinity; integers must be exact."""
+    if dtype.is_floating_point or dtype.is_complex:
+        return torch.tensor(value, dtype=dtype, device="cpu").item()
+    lowest, highest = (0, 1) if dtype is torch.bool else (torch.iinfo(dtype).min, torch.iinfo(dtype).max)
+    if value % 1 != 0 or not lowest <= value <= highest:
         raise ValueError(f"{value} cannot be stored as {dtype}")
-    return value
+    return int(value)
 
 
 @lru_cache(maxsize=64, typed=True)
@@ -169,8 +175,9 @@ class _Gather(torch.autograd.Function):
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, None, None, None]:
         (indexes,) = ctx.saved_tensors
-        sums = grad.new_zeros((ctx.num_rows + 1, *grad.shape[1:]))  # Row 0 takes what -1 gathered.
-        return sums.index_add_(0, indexes + 1, grad)[1:], None, None, None
+        wide = grad.float() if grad.itemsize < 4 else grad  # A half-precision sum stalls after a few hundred terms.
+        sums = wide.new_zeros((ctx.num_rows + 1, *grad.shape[1:]))  # Row 0 takes what -1 gathered.
+        return sums.index_add_(0, indexes + 1, wide)[1:].to(grad.dtype), None, None, None
 
 
 def gather(source: Tensor, indexes: Tensor, filler: float = 0, *, checked: bool = False) -> Tensor:

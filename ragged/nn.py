@@ -37,8 +37,10 @@ def _recur(layer: Any, forward: Any, rows: RaggedTensor, states: list[Tensor]) -
     """Run the rows that have elements. States are [layer][row][feature], and an empty row keeps its own."""
     nonempty = true_positions(rows.row_lengths() > 0).long()
     if len(nonempty) == 0:
+        unused = 0 * sum(weight.sum() for weight in layer.parameters())  # Every weight still gets a gradient.
+        states = [state + unused for state in states]
         width = states[0].shape[-1] * (2 if layer.bidirectional else 1)
-        return rows.with_values(rows.values.sum(-1, keepdim=True).expand(0, width)), states
+        return rows.with_values((rows.values.sum(-1, keepdim=True) + unused).expand(0, width)), states
     chosen = [state.index_select(1, nonempty) for state in states]
     packed, finals = forward(rows.to_packed(), tuple(chosen) if len(states) > 1 else chosen[0])
     finals = finals if len(states) > 1 else [finals]
@@ -108,6 +110,8 @@ class MultiheadAttention(nn.MultiheadAttention):
             _check(name, rows, dense_dims=1)
         check_same_axes(key.shape, query.shape, 1, "key", "query")
         check_same_axes(value.shape, key.shape, 2, "value", "key")
+        if len(query) == 0:
+            return query.map_values(self.out_proj), None
         # A row with no keys would give NaN, so it attends to one of its padding, and is zeroed after.
         inputs = [_padded_to_one(rows, self.batch_first) for rows in (query, key, value)]
         lengths, steps = key.row_lengths(), torch.arange(inputs[1].shape[self.batch_first], device=key.device)
@@ -122,7 +126,9 @@ class MultiheadAttention(nn.MultiheadAttention):
             need_weights=need_weights,
         )
         result = from_padded(output, query.row_lengths(), batch_first=self.batch_first)
-        return result * (lengths > 0)[:, None] if keeps_one else result, weights
+        if not keeps_one:
+            return result, weights
+        return result * (lengths > 0)[:, None], None if weights is None else weights * (lengths > 0)[:, None, None]
 
 
 def _padded_to_one(rows: RaggedTensor, batch_first: bool) -> Tensor:
@@ -154,6 +160,10 @@ def ctc_loss(
     _check("targets", targets, dense_dims=0)
     if len(targets) != len(log_probs):
         raise ValueError(f"targets has {len(targets)} rows, but log_probs has {len(log_probs)}")
+    if targets.values.is_floating_point() and targets.numel():
+        raise TypeError(f"targets must be integers, not {targets.dtype}")
+    if len(targets) == 0:
+        return log_probs.values.sum(1) if reduction == "none" else log_probs.values.sum()
     labels, num_classes = targets.values.to(log_probs.device, torch.int64), log_probs.values.shape[1]
     if (wrong := (labels < 0) | (labels >= num_classes) | (labels == blank)).any():  # torch would read out of bounds.
         i = int(wrong.nonzero()[0, 0])

@@ -40,9 +40,10 @@ class RaggedShape:
     ([0, 2, 2, 3], [0, 0, 2])
     """
 
-    __slots__ = ("_boxes", "_ids", "_sizes", "_splits")
+    __slots__ = ("_boxes", "_ids", "_offsets", "_sizes", "_splits")
     _splits: tuple[Tensor, ...]  # [axis - 1]
     _ids: list[Tensor | None]  # [axis - 1], each made on first use
+    _offsets: Tensor | None  # The last row splits as int64, made on first use
     _sizes: tuple[int, ...]  # [axis]
     # [item][axis - 1], on the CPU, where the items were dense tensors. Splits alone lose the 5 of a 0 x 5.
     _boxes: Tensor | None
@@ -52,7 +53,7 @@ class RaggedShape:
         self._set([torch.tensor(splits, dtype=torch.int32, device="cpu") for splits in layers], len(items))
 
     def _set(self, splits: Sequence[Tensor], numel: int, boxes: Tensor | None = None) -> None:
-        self._boxes = boxes
+        self._boxes, self._offsets = boxes, None
         self._splits = tuple(splits)
         self._ids = [None] * len(splits)
         self._sizes = (*[layer.numel() - 1 for layer in splits], numel)
@@ -186,7 +187,8 @@ class RaggedShape:
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         shape = checked_shape(state["row_splits"])
-        self._set(shape._splits, shape.numel(), state["item_sizes"])
+        boxes = state["item_sizes"]  # `map_location` may have moved them.
+        self._set(shape._splits, shape.numel(), None if boxes is None else boxes.cpu())
 
 
 def shape_of(splits: Sequence[Tensor], numel: int, boxes: Tensor | None = None) -> RaggedShape:
@@ -198,6 +200,13 @@ def shape_of(splits: Sequence[Tensor], numel: int, boxes: Tensor | None = None) 
 
 def chosen_boxes(shape: RaggedShape, indexes: Tensor) -> Tensor | None:
     return None if shape._boxes is None else gather(shape._boxes, indexes.cpu())
+
+
+def shared_offsets(shape: RaggedShape) -> Tensor:
+    if shape._offsets is None:
+        with torch.inference_mode(False):
+            shape._offsets = shape._splits[-1].long()
+    return shape._offsets
 
 
 def layers_of(shape: RaggedShape) -> tuple[Tensor, ...]:
@@ -215,6 +224,8 @@ def check_axis(axis: int, num_axes: int, lowest: int = 0) -> int:
 
 def check_index(i: int, size: int) -> int:
     """The index, counted from the start if it was negative."""
+    if isinstance(i, bool):
+        raise TypeError("an index cannot be a bool")
     i = operator.index(i)
     if not -size <= i < size:
         raise IndexError(f"index {i} is out of range for a size of {size}")

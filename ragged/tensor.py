@@ -149,3 +149,6 @@ def index_and_sum(src: Tensor, indexes: RaggedTensor) -> Tensor:
 
 
 create_ragged_tensor = RaggedTensor
+
+# Both check their state, so a plain `torch.load` may rebuild them.
+torch.serialization.add_safe_globals([RaggedShape, RaggedTensor])

@@ -46,7 +46,10 @@ def flatten(rows: list[Any]) -> tuple[list[list[int]], list[Any]]:
         if layers and not any(nested):
             return layers, items
         if not all(nested):
-            raise ValueError(f"axis {len(layers)} must hold only lists: every number needs one depth, of 2 or more")
+            raise ValueError(
+                f"axis {len(layers)} must hold only lists: every number needs one depth, of 2 or more "
+                "(for a list of tensors, use ragged.from_tensors)"
+            )
         layers.append(list(accumulate(map(len, items), initial=0)))
         items = list(chain.from_iterable(items))
 
@@ -59,7 +62,9 @@ def nest(layers: list[list[int]], items: list[Any]) -> list[Any]:
 
 def outline(layers: Sequence[Tensor], sizes: Sequence[int], show: Callable[[int], Any], width: int = 1) -> list[Any]:
     """Nested lists of `show(element)`. In a large tensor, "..." stands for the middle of each long list."""
-    ends = _SHOWN_AT_ENDS if max(*sizes, sizes[-1] * width) > _MAX_SHOWN else _MAX_SHOWN
+    ends = _MAX_SHOWN
+    if max(*sizes, sizes[-1] * width) > _MAX_SHOWN:
+        ends = _SHOWN_AT_ENDS if len(sizes) <= 3 else 1  # What is shown multiplies with every axis.
 
     def rows(axis: int, begin: int, end: int) -> list[Any]:
         def row(i: int) -> Any:

@@ -67,7 +67,8 @@ def from_arrow(array: Any) -> tuple[RaggedShape, Tensor]:
         raise TypeError(f"expected an Arrow array of lists, not of {array.type}")
     values = array.to_numpy(zero_copy_only=False) if array.type != arrow.null() else np.zeros(0, np.float32)
     buffer = array.buffers()[-1]
-    if values.dtype.kind in "iuf" and len(values) and buffer.is_mutable:  # Arrow's own view is always read-only.
+    is_flat = arrow.types.is_integer(array.type) or arrow.types.is_floating(array.type)
+    if is_flat and len(values) and buffer.is_mutable:  # Arrow's own view is always read-only.
         values = np.frombuffer(buffer, values.dtype, len(values), array.offset * values.itemsize)
     dense: list[Any] = []
     while len(offsets) > 1 and sizes[-1] is not None:

@@ -38,7 +38,8 @@ def boxes_of(shape: RaggedShape) -> tuple[Tensor, Tensor]:
     return torch.stack(sizes, dim=1).cpu().long(), is_full.cpu()
 
 
-def join_items(tensors: Sequence[Tensor], ragged_dims: int | None) -> tuple[RaggedShape, Tensor]:
+def join_items(tensors: Sequence[Tensor], ragged_dims: int | None, least: int = 1) -> tuple[RaggedShape, Tensor]:
+    """Without `ragged_dims`, as many as vary, but `least` if the tensors have that many."""
     if not tensors:
         boxes = torch.zeros((0, ragged_dims or 1), dtype=torch.int64, device="cpu")
         return shape_of_boxes(boxes, boxes.device), torch.zeros(0, device="cpu")
@@ -54,7 +55,7 @@ def join_items(tensors: Sequence[Tensor], ragged_dims: int | None) -> tuple[Ragg
     varying = (sizes != sizes[0]).nonzero()  # (input, dimension)
     needed = int(varying[:, 1].max()) + 1 if len(varying) else 1
     if ragged_dims is None:
-        ragged_dims = needed
+        ragged_dims = max(needed, min(least, first.ndim))
     elif not 1 <= ragged_dims <= first.ndim:
         raise ValueError(f"ragged_dims must be from 1 to {first.ndim}, not {ragged_dims}")
     elif ragged_dims < needed:
@@ -63,6 +64,8 @@ def join_items(tensors: Sequence[Tensor], ragged_dims: int | None) -> tuple[Ragg
             f"input {i} has size {sizes[i, dim]} on dense dimension {dim}, but input 0 has {sizes[0, dim]}"
         )
     flat = [tensor.flatten(0, ragged_dims - 1) for tensor in tensors] if ragged_dims > 1 else list(tensors)
+    filled = next((tensor for tensor in flat if tensor.numel()), first)  # torch.tensor([]) is float only by default.
+    flat = [tensor if tensor.numel() else tensor.to(filled.dtype) for tensor in flat]
     return shape_of_boxes(sizes[:, :ragged_dims].contiguous(), first.device), torch.cat(flat)
 
 

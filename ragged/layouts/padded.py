@@ -17,12 +17,13 @@ from ragged.indexes import (
     inverse,
     needs_grad,
     ranges,
+    splits_from_sizes,
     true_positions,
 )
-from ragged.layouts.items import shape_of_boxes
+from ragged.layouts.items import boxes_of, shape_of_boxes
 from ragged.ops.axes import with_ragged_axes
 from ragged.rows import copy_rows
-from ragged.shape import RaggedShape, layers_of
+from ragged.shape import RaggedShape, layers_of, shape_of
 
 
 def _is_left(side: str) -> bool:
@@ -46,26 +47,22 @@ def _positions(shape: RaggedShape, sizes: Sequence[int], side: str) -> Tensor:
     return ranges(shape.row_splits(-1), shape.numel(), _row_starts(shape, sizes, side), 1)
 
 
-def _padded_sizes(shape: RaggedShape, multiple_of: Any) -> list[int]:
-    boxes, count = shape._boxes, shape.num_axes - 1
-    if boxes is None or len(boxes) == 0:
-        sizes = [shape.max_size(axis + 1) for axis in range(count)]
-    else:
-        sizes = boxes.amax(0).tolist()
-    multiples = list(multiple_of) if isinstance(multiple_of, (list, tuple)) else [multiple_of] * count
-    if not isinstance(multiple_of, (list, tuple)) and boxes is not None and (boxes[:, 0] == sizes[0]).all():
-        multiples[0] = min(multiple_of, 1)  # The channels of images.
+def _padded_sizes(shape: RaggedShape, multiples: list[int]) -> list[int]:
+    count = shape.num_axes - 1
+    sizes = [shape.max_size(axis + 1) for axis in range(count)]
+    if shape._boxes is not None and shape.dim0:
+        sizes = [max(pair) for pair in zip(sizes, shape._boxes.amax(0).tolist(), strict=True)]
     if len(multiples) != count or min(multiples) < 1:
-        raise ValueError(f"multiple_of must be 1 or more: one number, or one for each axis after 0; not {multiple_of}")
+        raise ValueError(f"multiple_of must be 1 or more: one number, or one for each axis after 0; not {multiples}")
     return [-(-size // multiple) * multiple for size, multiple in zip(sizes, multiples)]
 
 
 def pad(
-    shape: RaggedShape, values: Tensor, padding_value: float, multiple_of: Any, batch_first: bool, side: str
+    shape: RaggedShape, values: Tensor, padding_value: float, multiples: list[int], batch_first: bool, side: str
 ) -> Tensor:
-    if isinstance(multiple_of, (list, tuple)):  # It may reach into the dense dimensions.
-        shape, values = with_ragged_axes(shape, values, min(len(multiple_of), shape.num_axes + values.ndim - 2) + 1)
-    sizes = _padded_sizes(shape, multiple_of)
+    if shape.num_axes <= len(multiples) < shape.num_axes + values.ndim - 1:  # They reach into the dense dimensions.
+        shape, values = with_ragged_axes(shape, values, len(multiples) + 1)
+    sizes = _padded_sizes(shape, multiples)
     _is_left(side)
     total = shape.dim0 * math.prod(sizes)
     if total == shape.numel():
@@ -115,25 +112,27 @@ def _full_mask(mask: Tensor, padded: Tensor) -> Tensor:
     return mask.to(padded.device).expand(padded.shape[: mask.ndim])
 
 
-def _boxes_from_mask(mask: Tensor) -> Tensor:
-    """What each item keeps must be a grid: whole rows and columns, though they need not be neighbours."""
-    dims = range(1, mask.ndim)
-    kept = [mask.movedim(dim, 1).unsqueeze(-1).flatten(2).any(2).sum(1) for dim in dims]
-    boxes = torch.stack(kept, dim=1).cpu()
-    if (irregular := boxes.prod(1) != mask.flatten(1).sum(1).cpu()).any():
-        raise ValueError(f"the mask of item {first_true(irregular)} is not rectangular")
-    return boxes
+def _shape_from_mask(mask: Tensor) -> RaggedShape:
+    """An inner row in which nothing is kept counts as padding."""
+    layers, exists = [], torch.ones(len(mask), dtype=torch.bool, device=mask.device)
+    for axis in range(1, mask.ndim):
+        kept = mask.unsqueeze(-1).flatten(axis + 1).any(-1)
+        splits, total = splits_from_sizes(kept.sum(-1)[exists])
+        layers.append(splits)
+        exists = kept
+    shape = shape_of(layers, total)
+    boxes, is_full = boxes_of(shape)
+    return shape_of(layers, total, boxes) if len(layers) > 1 and is_full.all() else shape
 
 
 def unpad(padded: Tensor, lengths: Any, mask: Tensor | None, side: str) -> tuple[RaggedShape, Tensor]:
     """From lengths, or else from a mask of what to keep. The padding is never read, so it may hold NaN."""
-    if mask is None:
-        boxes = _boxes_from_lengths(lengths, padded)
-    else:
-        boxes = _boxes_from_mask(mask := _full_mask(mask, padded))
-    shape, flat = shape_of_boxes(boxes, padded.device), padded.flatten(0, boxes.shape[1])
     _is_left(side)
+    if mask is None:
+        shape = shape_of_boxes(_boxes_from_lengths(lengths, padded), padded.device)
+    else:
+        shape = _shape_from_mask(mask := _full_mask(mask, padded))
+    flat, sizes = padded.flatten(0, shape.num_axes - 1), padded.shape[1 : shape.num_axes]
     if shape.numel() == check_size(len(flat), "elements, with its padding"):
         return shape, flat
-    sizes = padded.shape[1 : shape.num_axes]
     return shape, gather(flat, _positions(shape, sizes, side) if mask is None else true_positions(mask.flatten()))

@@ -11,11 +11,12 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ragged.indexes import check_same_device, gather
+from ragged.indexes import check_same_device
 from ragged.launch import eager
 from ragged.methods.base import Base
 from ragged.ops.axes import with_ragged_axes
 from ragged.ops.join import check_same_axes
+from ragged.ops.reduce import spread
 from ragged.shape import RaggedShape
 
 if TYPE_CHECKING:
@@ -26,6 +27,8 @@ def _binary(function: Callable[[Any, Any], Tensor], reflected: bool = False) -> 
     def method(self: Arithmetic, other: Any) -> Any:
         if isinstance(other, np.generic):
             other = other.item()
+        elif isinstance(other, np.ndarray):
+            other = torch.tensor(other.copy(), device=self.device)
         if not isinstance(other, (Base, Tensor, numbers.Number)):
             return NotImplemented
         shape, mine, theirs = self._aligned(other)
@@ -41,7 +44,7 @@ def _unary(function: Callable[[Tensor], Tensor]) -> Callable[[Any], Any]:
 def _spread(values: Tensor, shape: RaggedShape, axis: int) -> Tensor:
     """Repeat what each element of an axis has for all the elements under it."""
     for inner in range(axis + 1, shape.num_axes):
-        values = gather(values, shape.row_ids(inner))
+        values = spread(values, shape.row_splits(inner), shape.tot_size(inner))
     return values
 
 

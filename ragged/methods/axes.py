@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -55,7 +56,7 @@ class Axes(Base):
         shape, values = with_ragged_axes(self._shape, self._values, axis + 1)
         layers, count = layers_of(shape), shape.tot_size(axis)
         rows = layers[axis - 1] if axis else count_up(2, self.device) * count
-        if isinstance(sizes, int):
+        if isinstance(sizes, (int, np.integer)):
             if sizes < 1:
                 raise ValueError(f"the size of a group must be 1 or more, not {sizes}")
             outer, starts = slice_each(rows, slice(None, None, sizes))

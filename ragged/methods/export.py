@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from contextlib import nullcontext
 from typing import Any
 
 import torch
@@ -17,6 +18,7 @@ from ragged.methods.indexing import Indexing
 from ragged.ops.axes import unsqueezed
 from ragged.ops.join import cat_shapes, check_same_axes
 from ragged.ops.sort import sort_rows
+from ragged.shape import shared_offsets
 
 
 class Export(Indexing):
@@ -38,14 +40,17 @@ class Export(Indexing):
 
         Items of one shape go through `torch.vmap` in a single call. If the function will not, say because
         it branches on values, it is called again for one item at a time, as it always is without `batched`.
+        So it must have no side effects.
         """
         results = items.map_items(function, self.unbind(), batched)
         if not results:
             return self
+        if not all(isinstance(result, (Tensor, Base)) for result in results):
+            raise TypeError("the function must return a tensor or a RaggedTensor for every item")
         if all(isinstance(result, Tensor) and result.ndim == 0 for result in results):
             return torch.stack(results)
         if not any(isinstance(result, Base) for result in results):
-            return self._of(*items.join_items(results, None))
+            return self._of(*items.join_items(results, None, self.num_axes - 1))
         num_axes = max(result.num_axes for result in results if isinstance(result, Base))
         parts = [
             unsqueezed(result.shape, result.values, 0)
@@ -57,6 +62,13 @@ class Export(Indexing):
             raise ValueError("the function must return the same number of ragged axes for every item")
         return self._of(cat_shapes([shape for shape, _ in parts]), torch.cat([values for _, values in parts]))
 
+    def _multiples(self, multiple_of: Any) -> list[int]:
+        if isinstance(multiple_of, (list, tuple)):
+            return list(multiple_of)
+        shape, inner = self._shape, [multiple_of] * (self.num_axes - 2)
+        has_channels = inner and self.ndim > 3 and shape.tot_size(1) == shape.dim0 * shape.max_size(1)
+        return [1 if has_channels else multiple_of, *inner]
+
     @eager
     def to_padded(
         self,
@@ -67,19 +79,18 @@ class Export(Indexing):
     ) -> Tensor:
         """A dense tensor with every ragged axis as long as its longest row; a view if nothing needs padding.
 
-        `multiple_of` rounds those sizes up. One number spares a first dimension that all the tensors of
-        `from_tensors` share, such as channels. A sequence gives a number for each axis after 0.
+        `multiple_of` rounds those sizes up. A sequence gives a number for each axis after 0. One number
+        spares the channels of images: a first dimension, of three or more, that every item shares.
         """
-        return padded.pad(self._shape, self._values, padding_value, multiple_of, batch_first, side)
+        return padded.pad(self._shape, self._values, padding_value, self._multiples(multiple_of), batch_first, side)
 
     @eager
     def to_mask(self, multiple_of: int | Sequence[int] = 1, batch_first: bool = True, side: str = "right") -> Tensor:
         """True where `to_padded` holds an element, over the ragged axes. `~mask` is a key padding mask."""
-        dense = (
-            self._values.shape[1 : len(multiple_of) - self.num_axes + 2] if isinstance(multiple_of, Sequence) else ()
-        )
+        count = len(multiple_of) - self.num_axes + 1 if isinstance(multiple_of, (list, tuple)) else 0
+        dense = self._values.shape[1 : 1 + max(count, 0)]
         marks = torch.ones((self._shape.numel(), *dense), dtype=torch.bool, device=self.device)
-        return padded.pad(self._shape, marks, False, multiple_of, batch_first, side)
+        return padded.pad(self._shape, marks, False, self._multiples(multiple_of), batch_first, side)
 
     @eager
     def pad(self, mode: str, padding_value: float, pad_left: bool = False) -> Tensor:
@@ -104,10 +115,16 @@ class Export(Indexing):
         if layout is torch.jagged or (layout is None and self.num_axes == 2):
             self._check_two_axes("the jagged layout")
             longest, shortest = self._shape.max_size(1), int(self.row_lengths().min()) if self.dim0 else 0
-            offsets = self.to_offsets(include_last_offset=True)
-            return torch.nested.nested_tensor_from_jagged(
-                self._values, offsets, min_seqlen=shortest, max_seqlen=longest
-            )
+            # Torch tells shapes apart by the identity of their offsets, and fails on normal values in inference mode.
+            with (
+                torch.inference_mode(self._values.is_inference())
+                if torch.is_inference_mode_enabled()
+                else nullcontext()
+            ):
+                offsets = shared_offsets(self._shape)
+                return torch.nested.nested_tensor_from_jagged(
+                    self._values, offsets, min_seqlen=shortest, max_seqlen=longest
+                )
         parts = self.unbind()
         if irregular := [i for i, part in enumerate(parts) if not isinstance(part, Tensor)]:
             raise ValueError(f"item {irregular[0]} is not rectangular, so torch.nested cannot hold it")

@@ -18,7 +18,7 @@ from ragged.ops.columns import per_element
 from ragged.ops.join import check_same_axes
 from ragged.ops.slicing import pick_each, slice_each, within_rows
 from ragged.rows import take_rows
-from ragged.shape import check_axis, check_index, chosen_boxes, layers_of, shape_of, slice_rows
+from ragged.shape import check_axis, check_index, chosen_boxes, layers_of, regular_shape, shape_of, slice_rows
 
 if TYPE_CHECKING:
     from itertools import pairwise
@@ -120,6 +120,8 @@ class Indexing(Base):
     @eager
     def gather(self, indexes: Base) -> Self:
         """From each innermost row, the elements that the same row of `indexes` lists; negative counts from the end."""
+        if not isinstance(indexes, Base):
+            raise TypeError(f"indexes must be a RaggedTensor, not {type(indexes).__name__}")
         if indexes.num_axes != self.num_axes or indexes.ndim not in (self.num_axes, self.ndim):
             raise ValueError(f"indexes needs {self.num_axes} axes, as the tensor has, but has {indexes.ndim}")
         check_same_axes(indexes.shape, self._shape, self.num_axes - 1, "indexes", "the tensor")
@@ -150,7 +152,9 @@ class Indexing(Base):
         ragged mask is `masked_select`, and ragged indexes are `index`.
         """
         if isinstance(key, Tensor) and key.ndim:
-            return self._take(self._marked(key) if key.dtype is torch.bool else key)
+            return self._take(
+                self._marked(key) if key.dtype is torch.bool else key.to(self.device) if key.is_cpu else key
+            )
         if isinstance(key, slice):
             rows = range(self.dim0)[key]
             if rows.step == 1 or len(rows) < 2:
@@ -163,6 +167,19 @@ class Indexing(Base):
         if isinstance(key, tuple) or key is None or key is Ellipsis:
             return self._along_axes(key if isinstance(key, tuple) else (key,))
         return self._item(check_index(key, self.dim0))
+
+    @eager
+    def __setitem__(self, key: Any, value: Any) -> None:
+        """Write a number, or values shaped as `self[key]`, in place. It costs a pass over the whole tensor."""
+        values = self._values
+        chosen = self._of(self._shape, torch.arange(values.numel(), device=self.device).view(values.shape))[key]
+        if isinstance(value, Base):
+            if not (isinstance(chosen, Base) and value.shape == chosen.shape):
+                raise ValueError("the value must have the shape of what the key selects")
+            value = value.values
+        positions = chosen.values if isinstance(chosen, Base) else chosen
+        if positions.numel():
+            values[torch.unravel_index(positions, values.shape)] = value
 
     def _marked(self, mask: Tensor) -> Tensor:
         if mask.shape != (self.dim0,):
@@ -208,4 +225,9 @@ class Indexing(Base):
             return self[key]
         if isinstance(key, slice):
             return self._keep(axis, *slice_each(self.row_splits(axis), key))
+        if isinstance(key, (list, range)) or getattr(key, "ndim", 0) > 0:
+            chosen = as_ints(torch.as_tensor(key, device=self.device), f"the indexes for axis {axis}")
+            rows = regular_shape((self.tot_size(axis - 1), len(chosen)), self.device)
+            positions = within_rows(self.row_splits(axis), rows.row_ids(1), chosen.repeat(rows.dim0))
+            return self._keep(axis, rows.row_splits(1), positions)
         return self._keep(axis, None, pick_each(self.row_splits(axis), key, axis))

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import math
+import operator
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import torch
@@ -12,12 +14,12 @@ from ragged.indexes import MAX_ELEMENTS, as_ints, check_same_device, count_up, e
 from ragged.launch import eager
 from ragged.methods.base import Base
 from ragged.ops import reduce, unique
-from ragged.ops.columns import KERNEL_DTYPES, per_element
+from ragged.ops.columns import KERNEL_DTYPES, as_real, per_element, widened
 from ragged.ops.scan import cumsum_rows
 from ragged.ops.softmax import softmax_rows
 from ragged.ops.sort import sort_in_place, sort_rows
 from ragged.rows import locate_rows, take_rows
-from ragged.shape import layers_of, shape_from_lengths, shape_of
+from ragged.shape import check_axis, layers_of, shape_from_lengths, shape_of
 
 if TYPE_CHECKING:
     from typing_extensions import Self
@@ -29,77 +31,91 @@ class Sorted(NamedTuple):
 
 
 class WithinRows(Base):
-    """A reduction returns a plain tensor with one entry for each innermost row, however many axes lie above."""
+    """A reduction returns a plain tensor with one entry for each innermost row, however many axes lie above.
+
+    `dim` is there for torch's habits, and can only name the last ragged axis.
+    """
 
     __slots__ = ()
 
-    @eager
-    def sum(self, initial_value: float = 0) -> Tensor:
-        return reduce.sum_rows(self._splits, self._values, initial_value)
+    def _rows(self, dim: int | None) -> Tensor:
+        if dim is not None and (isinstance(dim, bool) or check_axis(dim, self.ndim) != self.num_axes - 1):
+            raise ValueError(
+                f"dim is {dim}, but this works along axis {self.num_axes - 1}, the last ragged one; "
+                "use map_values for a dense dimension, and merge_axes for outer ones"
+            )
+        return self._shape._splits[-1]
 
     @eager
-    def mean(self) -> Tensor:
+    def sum(self, initial_value: float = 0, *, dim: int | None = None) -> Tensor:
+        return reduce.sum_rows(self._rows(dim), self._values, initial_value)
+
+    @eager
+    def mean(self, dim: int | None = None) -> Tensor:
         """An empty row gives 0."""
-        return reduce.mean_rows(self._splits, self._values)
+        return reduce.mean_rows(self._rows(dim), self._values)
 
     @eager
-    def prod(self) -> Tensor:
-        return reduce.prod_rows(self._splits, self._values)
+    def prod(self, dim: int | None = None) -> Tensor:
+        return reduce.prod_rows(self._rows(dim), self._values)
 
     @eager
-    def logsumexp(self, initial_value: float = -math.inf) -> Tensor:
+    def logsumexp(self, initial_value: float = -math.inf, *, dim: int | None = None) -> Tensor:
         """A row that is empty or all -inf gives -inf, and a zero gradient."""
-        return reduce.logsumexp_rows(self._splits, self._values, initial_value)
+        return reduce.logsumexp_rows(self._rows(dim), self._values, initial_value)
 
     @eager
-    def max(self, initial_value: float | None = None) -> Tensor:
+    def max(self, initial_value: float | None = None, *, dim: int | None = None) -> Tensor:
         """An empty row gives `initial_value`, or else the lowest finite number of the dtype."""
-        return reduce.extreme_rows(self._splits, self._values, True, initial_value)
+        return reduce.extreme_rows(self._rows(dim), self._values, True, initial_value)
 
     @eager
-    def min(self, initial_value: float | None = None) -> Tensor:
+    def min(self, initial_value: float | None = None, *, dim: int | None = None) -> Tensor:
         """An empty row gives `initial_value`, or else the highest finite number of the dtype."""
-        return reduce.extreme_rows(self._splits, self._values, False, initial_value)
+        return reduce.extreme_rows(self._rows(dim), self._values, False, initial_value)
 
     @eager
-    def argmax(self, initial_value: float | None = None) -> Tensor:
+    def argmax(self, initial_value: float | None = None, *, dim: int | None = None) -> Tensor:
         """Positions in `values`: the last of a tie, and -1 for a row that is empty, -inf or below `initial_value`."""
         floor = reduce.finite_bound(self.dtype, True) if initial_value is None else initial_value
-        return reduce.locate_extremes(self._splits, self._values, True, floor)
+        return reduce.locate_extremes(self._rows(dim), self._values, True, floor)
 
     @eager
-    def argmin(self, initial_value: float | None = None) -> Tensor:
+    def argmin(self, initial_value: float | None = None, *, dim: int | None = None) -> Tensor:
         """As `argmax`, with -1 for a row that is empty, +inf or above `initial_value`."""
         ceiling = reduce.finite_bound(self.dtype, False) if initial_value is None else initial_value
-        return reduce.locate_extremes(self._splits, self._values, False, ceiling)
+        return reduce.locate_extremes(self._rows(dim), self._values, False, ceiling)
 
     @eager
-    def log_softmax(self) -> Self:
+    def log_softmax(self, dim: int | None = None) -> Self:
         """A row of -inf stays so, with a zero gradient."""
-        return self._of(self._shape, softmax_rows(self._splits, self._values, logs=True))
+        return self._of(self._shape, softmax_rows(self._rows(dim), self._values, logs=True))
 
     @eager
-    def softmax(self) -> Self:
+    def softmax(self, dim: int | None = None) -> Self:
         """A row of -inf gives zeros, with a zero gradient."""
-        return self._of(self._shape, softmax_rows(self._splits, self._values, logs=False))
+        return self._of(self._shape, softmax_rows(self._rows(dim), self._values, logs=False))
 
     @eager
     def normalize(self, use_log: bool) -> Self:
-        """`log_softmax`, or without `use_log` each row over its sum. A row that sums to 0 is left as it is."""
+        """`log_softmax`, or without `use_log` each row over its sum. A row whose sum is 0 or infinite stays."""
         if use_log:
             return self.log_softmax()
-        sums = self.sum()
-        return self._of(self._shape, self._values / gather(sums.masked_fill(sums == 0, 1), self._shape.row_ids(-1)))
+        values = as_real(self._values)
+        wide = values if values.is_complex() else widened(values)
+        sums = reduce.sum_rows(self._splits, wide)
+        divisors = reduce.spread(sums.masked_fill((sums == 0) | sums.isinf(), 1), self._splits, len(wide))
+        return self._of(self._shape, (wide / divisors).to(values.dtype))
 
     @eager
-    def cumsum(self, exclusive: bool = False) -> Self:
+    def cumsum(self, dim: int | None = None, *, exclusive: bool = False) -> Self:
         """With `exclusive`, each element's own value is left out of its sum."""
-        return self._of(self._shape, cumsum_rows(self._splits, self._values, exclusive))
+        return self._of(self._shape, cumsum_rows(self._rows(dim), self._values, exclusive))
 
     @eager
-    def sort(self, descending: bool = False) -> Sorted:
+    def sort(self, dim: int | None = None, descending: bool = False) -> Sorted:
         """A stable sort, in which NaN is the largest value."""
-        values, order = sort_rows(self._splits, self._values, descending)
+        values, order = sort_rows(self._rows(dim), self._values, descending)
         starts = ranges(self._splits, self._shape.numel(), self._splits, 0)
         return Sorted(self._of(self._shape, values), self._of(self._shape, order - per_element(starts, order)))
 
@@ -119,11 +135,11 @@ class WithinRows(Base):
         return order if need_new2old_indexes else None
 
     @eager
-    def topk(self, k: int, largest: bool = True) -> Sorted:
+    def topk(self, k: int, dim: int | None = None, largest: bool = True) -> Sorted:
         """The first `k` of each sorted row; a shorter row gives what it has."""
-        if k < 0:
+        if operator.index(k) < 0:
             raise ValueError(f"k cannot be negative, but is {k}")
-        ordered, order = sort_rows(self._splits, self._values, largest)
+        ordered, order = sort_rows(self._rows(dim), self._values, largest)
         starts, splits, total = locate_rows(self._splits, None, min(k, MAX_ELEMENTS))
         positions = ranges(splits, total, starts, 1)
         values = self._with_rows(splits, gather(ordered, positions))
@@ -136,11 +152,13 @@ class WithinRows(Base):
         return self._of(self._shape, gather(self._values, positions))
 
     @eager
-    def tile(self, times: int | Tensor) -> Self:
+    def tile(self, times: int | Sequence[int] | Tensor) -> Self:
         """Repeat each row end to end: a number of times, or as often as a tensor says for each."""
         num_rows, device = self._shape.tot_size(-2), self.device
         if not isinstance(times, Tensor):
-            times = torch.full((num_rows,), times, device=device)
+            times = torch.tensor(times, device=device)
+        if times.ndim == 0:
+            times = times.expand(num_rows)
         check_same_device(rows=device, times=times.device)
         if len(as_ints(times, "times")) != num_rows:
             raise ValueError(f"times needs an entry for each of {num_rows} rows, but has {len(times)}")

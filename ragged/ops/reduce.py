@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 from torch.autograd.function import once_differentiable
 
-from ragged.indexes import gather, needs_grad, ranges
+from ragged.indexes import checked_filler, gather, needs_grad, ranges
 from ragged.launch import C_NAMES, launch, teams_for
 from ragged.ops.columns import as_real, per_element, widened
 from ragged.ops.scan import scan
@@ -29,7 +29,7 @@ def _launch(name: str, splits: Tensor, values: Tensor, initial: float, out: Any,
         "values": values,
         "width": width,
         "initial_real": initial if is_real else 0,
-        "initial_whole": 0 if is_real else _whole(initial, values.dtype),
+        "initial_whole": 0 if is_real or not initial else checked_filler(initial, values.dtype),
         "out": out,
         "positions": positions,
         "edges": torch.empty(tiles * width * _EDGE_WORDS, dtype=torch.int64, device=device) if tiles > 1 else None,
@@ -37,12 +37,6 @@ def _launch(name: str, splits: Tensor, values: Tensor, initial: float, out: Any,
     launch(kernel, device, tiles, folding=0, **arguments)
     if tiles > 1:
         launch(kernel, device, teams_for(tiles * width, device), folding=1, **arguments)
-
-
-def _whole(initial: float, dtype: torch.dtype) -> int:
-    if initial and (initial % 1 != 0 or not finite_bound(dtype, True) <= initial <= finite_bound(dtype, False)):
-        raise ValueError(f"initial_value is {initial}, which {dtype} cannot hold")
-    return int(initial)
 
 
 def _per_row(splits: Tensor, values: Tensor, dtype: torch.dtype) -> Tensor:
@@ -59,8 +53,21 @@ def reduce_rows(name: str, splits: Tensor, values: Tensor, initial: float = 0) -
     return out.to(values.dtype) if wide is not values and values.is_floating_point() else out
 
 
+class _Spread(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, per_row: Tensor, splits: Tensor, row_ids: Tensor) -> Tensor:
+        ctx.splits = splits
+        return gather(per_row.detach(), row_ids)
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, None, None]:
+        return sum_rows(ctx.splits, grad), None, None
+
+
 def spread(per_row: Tensor, splits: Tensor, count: int) -> Tensor:
-    return gather(per_row, ranges(splits, count, None, 0))
+    """Each row's value for every one of its `count` elements in all: the adjoint of a sum."""
+    row_ids = ranges(splits, count, None, 0)
+    return _Spread.apply(per_row, splits, row_ids) if needs_grad(per_row) else gather(per_row, row_ids)
 
 
 class _Sum(torch.autograd.Function):
@@ -104,14 +111,13 @@ class _LogSumExp(torch.autograd.Function):
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, None, None]:
         values, totals = ctx.saved_tensors
-        rows = ranges(ctx.splits, len(values), None, 0)
-        shares = (values - gather(totals.masked_fill(totals == -math.inf, 0), rows)).exp()
-        return (gather(grad, rows) * shares).masked_fill(values == -math.inf, 0), None, None
+        shares = (values - spread(totals.masked_fill(totals == -math.inf, 0), ctx.splits, len(values))).exp()
+        return (spread(grad, ctx.splits, len(values)) * shares).masked_fill(values == -math.inf, 0), None, None
 
 
 def sum_rows(splits: Tensor, values: Tensor, initial: float = 0, name: str = "Sum") -> Tensor:
     if values.is_complex():
-        return torch.complex(sum_rows(splits, values.real, initial, name), sum_rows(splits, values.imag, 0, name))
+        return torch.complex(sum_rows(splits, values.real, 0, name), sum_rows(splits, values.imag, 0, name)) + initial
     return (
         _Sum.apply(values, splits, name, initial) if needs_grad(values) else reduce_rows(name, splits, values, initial)
     )
@@ -143,7 +149,11 @@ def finite_bound(dtype: torch.dtype, largest: bool) -> float:
 
 def _extreme(values: Tensor, largest: bool, initial: float | None) -> tuple[str, float]:
     name = "Largest" if largest else "Smallest"
-    return (name, finite_bound(values.dtype, largest)) if initial is None else (f"Bounded{name}", initial)
+    return (
+        (name, finite_bound(values.dtype, largest))
+        if initial is None
+        else (f"Bounded{name}", checked_filler(initial, values.dtype))
+    )
 
 
 def locate_extremes(splits: Tensor, values: Tensor, largest: bool, initial: float | None) -> Tensor:

@@ -13,6 +13,7 @@ def _ranks(keys: Tensor) -> Tensor:
 
 def rank_elements(values: Tensor) -> Tensor:
     """Numbers from 0 that order as the elements do, and are equal only where they are."""
+    values = torch.view_as_real(values.resolve_conj()) if values.is_complex() else values
     if values.ndim == 1:
         return _ranks(values)
     return rank_rows(count_up(len(values) + 1, values.device) * values.shape[1:].numel(), _ranks(values.flatten()))

@@ -22,6 +22,7 @@ def test_operators_with_scalars_rows_and_equal_shapes(device, name, rows):
         (np.int64(2), [[2] * len(row) for row in rows]),
         (tensor.row_lengths(), [[len(row)] * len(row) for row in rows]),
         (tensor.row_lengths()[:, None], [[len(row)] * len(row) for row in rows]),
+        (tensor.row_lengths().cpu().numpy(), [[len(row)] * len(row) for row in rows]),
         (tensor.reverse(), [row[::-1] for row in rows]),
     ]:
         for found, lists in ((function(tensor, other), (rows, plain)), (function(other, tensor), (plain, rows))):
@@ -65,3 +66,11 @@ def test_operands_that_do_not_fit_are_refused(device):
         tensor + tensor[::-1]
     with pytest.raises(ValueError, match="3 elements"):
         tensor.map_values(lambda values: values[1:])
+
+
+@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16])
+def test_a_half_precision_gradient_adds_up_over_a_long_row(device, dtype):
+    per_row = torch.ones(1, dtype=dtype, device=device, requires_grad=True)
+    rows = ragged.from_row_lengths(per_row.new_zeros(8192), [8192])
+    for result in (rows + per_row, ragged.from_row_lengths(per_row, [1]).tile(8192)):
+        assert torch.autograd.grad(result.values.sum(), per_row)[0].item() == 8192

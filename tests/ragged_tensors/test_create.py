@@ -119,3 +119,15 @@ def test_random_shapes_are_valid_and_within_their_bounds():
         assert 3 <= shape.num_axes <= 5
         assert 4 <= shape.numel() <= 30
         assert pickle.loads(pickle.dumps(shape)) == shape  # Unpickling checks the row splits.
+
+
+def test_an_empty_item_does_not_turn_integers_into_floats(device):
+    items = [torch.tensor(ids, device=device) for ids in ([], [2**24 + 1])]
+    assert ragged.from_tensors(items).tolist() == [[], [2**24 + 1]]
+
+
+def test_plain_torch_load_reads_a_saved_tensor(device, tmp_path):
+    matrices = [torch.ones(size) for size in ((0, 5), (2, 1))]
+    torch.save(ragged.from_tensors(matrices), tmp_path / "rows.pt")
+    loaded = torch.load(tmp_path / "rows.pt", map_location=device, weights_only=True)
+    assert_close(loaded[torch.tensor([1, 0])].cpu().unbind(), matrices[::-1])

@@ -46,6 +46,8 @@ def test_ints_and_slices_on_every_axis_are_pythons(device, example, keys):
         np.s_[1:, -1, ::2],
         np.s_[[0, 0], 1:, ..., None],
         np.s_[None, 1],
+        np.s_[:, [3, -1, 0]],
+        np.s_[:, :, torch.tensor([1])],
         np.s_[:, :, 1, [0, 0]],
     ],
     ids=str,
@@ -53,7 +55,10 @@ def test_ints_and_slices_on_every_axis_are_pythons(device, example, keys):
 @pytest.mark.parametrize("ragged_dims", [1, 2])
 def test_regular_input_is_indexed_as_torch_does(device, key, ragged_dims):
     dense = torch.arange(120, device=device).view(3, 4, 5, 2)
-    assert ragged.from_tensors(dense, ragged_dims)[key].tolist() == dense[key].tolist()
+    tensor = ragged.from_tensors(dense, ragged_dims)
+    assert tensor[key].tolist() == dense[key].tolist()
+    tensor[key], dense[key] = -tensor[key], -dense[key]
+    assert tensor.tolist() == dense.tolist()
 
 
 @given(strategies.deep, st.data())
@@ -110,7 +115,8 @@ def test_gradcheck(device, choose):
 def test_items_and_slices_are_views(device):
     tensor = RaggedTensor([[1, 2], [], [3]], device=device)
     tensor[-1][0], tensor[:2].values[0] = 9, 8
-    assert tensor.tolist() == [[8, 2], [], [9]]
+    tensor[tensor == 2] = 7
+    assert tensor.tolist() == [[8, 7], [], [9]]
 
 
 @pytest.mark.parametrize(

@@ -158,7 +158,6 @@ def test_arrow_and_awkward_keep_dense_dimensions_and_memory(columnar, dtype):
         (lambda t: ragged.from_padded(t.to_padded()), "exactly one"),
         (lambda t: ragged.from_padded(t.to_padded(), mask=t.to_mask().t()), "does not fit"),
         (lambda t: ragged.from_padded(t.to_padded(), mask=t.to_padded()), "only 0 and 1"),
-        (lambda t: ragged.from_padded(t.to_padded()[None], mask=t.to_mask()[None]), "item 0 is not rectangular"),
         (lambda t: t.to_padded(0.5), "0.5 cannot be stored"),
         (lambda t: t.to_padded(multiple_of=0), "multiple_of"),
         (lambda t: t.to_padded(side="top"), "side"),
@@ -173,3 +172,30 @@ def test_arrow_and_awkward_keep_dense_dimensions_and_memory(columnar, dtype):
 def test_bad_input_names_its_cause(device, call, cause):
     with pytest.raises((ValueError, IndexError, TypeError), match=cause):
         call(RaggedTensor([[1, 2], [], [3]], device=device))
+
+
+@given(st.lists(st.lists(st.lists(strategies.numbers, min_size=1, max_size=3), max_size=3), max_size=3))
+def test_a_mask_restores_three_axes(device, lists):
+    tensor = build(lists, 3, device)
+    assert ragged.from_padded(tensor.to_padded(side="left"), mask=tensor.to_mask(side="left")).tolist() == lists
+
+
+def test_a_tuple_of_multiples_pads_images_alike_whichever_dimensions_vary(device):
+    for sizes in ([(3, 5, 5)], [(3, 5, 5), (3, 6, 5)], [(3, 5, 5), (3, 6, 4)]):
+        images = ragged.collate([torch.ones(size, device=device) for size in sizes])
+        assert images.to_padded(0, (1, 8, 8)).shape == images.to_mask((1, 8, 8)).shape == (len(sizes), 3, 8, 8)
+        images = ragged.collate([torch.ones(size, device=device) for size in sizes], ragged_dims=3).map(torch.neg)
+        assert images[:, :, :4].to_padded(multiple_of=8).shape == (len(sizes), 3, 8, 8)
+
+
+def test_nested_tensors_of_one_shape_combine_even_in_inference_mode(device):
+    tensor = ragged.from_row_lengths(torch.ones(3, 2, device=device), [2, 0, 1])
+    assert ragged.from_nested(tensor.to_nested() + (2 * tensor).to_nested()) == 3 * tensor
+    with torch.inference_mode():
+        assert ragged.from_nested(tensor.to_nested()) == ragged.from_nested(tensor.clone().to_nested()) == tensor
+
+
+def test_dictionary_encoded_arrow_values_are_decoded():
+    arrow = pytest.importorskip("pyarrow")
+    array = arrow.ListArray.from_arrays([0, 2, 3], arrow.array([10, 20, 10], arrow.int32()).dictionary_encode())
+    assert ragged.from_arrow(array).tolist() == [[10, 20], [10]]

@@ -51,7 +51,9 @@ def test_recurrent_layers(device, name, options, has_state):
     expected = [torch.cat(outputs), *(torch.stack(each, 1) for each in zip(*ends))]
     assert output.shape == rows.shape
     assert_same([output.values, *unwrap(finals)], expected, [rows.values, *layer.parameters()])
-    assert layer(rows[1:2])[0].values.shape == (0, 2 * widths[0])
+    nothing = layer(rows[1:2])[0].values
+    assert nothing.shape == (0, 2 * widths[0])
+    assert not any(grad.any() for grad in torch.autograd.grad(nothing.sum(), list(layer.parameters())))
 
 
 @pytest.mark.parametrize("options", [{"mode": "mean"}, {"mode": "max", "include_last_offset": True}, {"mode": "sum"}])
@@ -111,4 +113,4 @@ def test_attention(device, batch_first, key_lengths, is_causal):
     assert_same([found.values], [torch.cat(expected)], [queries.values, keys.values, *layer.parameters()])
     with torch.no_grad():  # torch then takes its fused path.
         assert_close(layer.eval()(queries, keys, is_causal=is_causal)[0].values, found.values)
-    assert layer(queries[1:2])[0].tolist() == [[]]
+    assert (layer(queries[1:2])[0].tolist(), layer(queries[:0])[0].tolist()) == ([[]], [])

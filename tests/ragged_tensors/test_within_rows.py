@@ -32,9 +32,9 @@ TRANSFORMS = {
     "log_softmax": (lambda t: t.normalize(True), lambda row: [x - logsumexp(row) for x in row]),
     "normalize": (lambda t: t.normalize(False), lambda row: [x / (sum(row) or 1) for x in row]),
     "cumsum": (RaggedTensor.cumsum, lambda row: list(itertools.accumulate(row))),
-    "exclusive": (lambda t: t.cumsum(True), lambda row: list(itertools.accumulate(row, initial=0))[:-1]),
+    "exclusive": (lambda t: t.cumsum(exclusive=True), lambda row: list(itertools.accumulate(row, initial=0))[:-1]),
     "sort": (lambda t: t.sort().values, sorted),
-    "sort indices": (lambda t: t.gather(t.sort(True).indices), lambda row: sorted(row, reverse=True)),
+    "sort indices": (lambda t: t.gather(t.sort(descending=True).indices), lambda row: sorted(row, reverse=True)),
     "topk": (lambda t: t.topk(2).values, lambda row: sorted(row, reverse=True)[:2]),
     "topk indices": (lambda t: t.gather(t.topk(2, largest=False).indices), lambda row: sorted(row)[:2]),
     "reverse": (RaggedTensor.reverse, lambda row: row[::-1]),
@@ -120,7 +120,7 @@ def test_dense_columns_are_each_treated_alone(device, name, lengths):
     assert_close(flat(EVERY[name](tensor)), torch.stack(columns, -1).unflatten(-1, (2, 3)))
 
 
-@pytest.mark.parametrize("name", [name for name in EVERY if name != "normalize"])
+@pytest.mark.parametrize("name", EVERY)
 def test_rows_that_are_empty_or_minus_infinity_give_no_nan_gradient(device, name):
     tensor = RaggedTensor([[-math.inf] * 3, [], [1, -math.inf, 2]], device=device).requires_grad_()
     result = flat(EVERY[name](tensor))
@@ -170,3 +170,23 @@ def test_sorting_in_place_reaches_views_and_autograd(device):
     tensor.sort_()
     with pytest.raises(RuntimeError, match="inplace"):
         product.backward()
+
+
+@pytest.mark.parametrize("name", ["sum", "mean", "max", "argmin", "logsumexp", "softmax", "cumsum"])
+def test_dim_can_only_name_the_last_ragged_axis(device, name):
+    tensor = example(device, 2)
+    assert_close(flat(getattr(tensor, name)(dim=1)), flat(getattr(tensor, name)()))
+    with pytest.raises(ValueError, match="dim is -1, but this works along axis 1"):
+        getattr(tensor, name)(dim=-1)
+
+
+def test_an_initial_value_must_fit_the_dtype(device):
+    with pytest.raises(ValueError, match=r"300 cannot be stored as torch\.int8"):
+        RaggedTensor([[1]], torch.int8, device).max(300)
+
+
+@pytest.mark.filterwarnings("ignore:.*torch.jit.script")
+def test_forward_mode_is_refused_rather_than_dropped(device):
+    tensor = example(device)
+    with torch.autograd.forward_ad.dual_level(), pytest.raises(NotImplementedError, match="jvp"):
+        tensor.map_values(torch.autograd.forward_ad.make_dual, tensor.values).sum()
