@@ -171,23 +171,37 @@ struct ReduceRows {
       edge(team.index, column).ending_row = ending_row;
       edge(team.index, column).unfinished_row = tile.rows.end;
     }
-    const auto store = [&](int row, int64 column, int64 stride, State state, int size) {
-      if (row == tile.rows.end) edge(team.index, column).unfinished = state;
-      else if (row == ending_row) edge(team.index, column).ending = state;
-      else write(reduction, row * stride + column, state, size);
-    };
-    if (width == 1) {
-      tile.each_part(team, [&](auto& crew, int row, Range part) {
-        const State state = reduction.of(crew, values, part);
-        if (crew.rank == 0) store(row, 0, 1, state, part.size());
-      });
-      return;
-    }
+    if (width == 1) return reduce_flat(team, reduction, tile, ending_row);
     Solo solo;
     EACH(i, tile.num_parts() * width) {
-      const int row = int(first + i / width);
+      const int64 row = first + i / width, column = i % width;
       const Range part = tile.part(row);
-      store(row, i % width, width, reduction.of(solo, Column<T>{values, width, i % width}, part), part.size());
+      const State state = reduction.of(solo, Column<T>{values, width, column}, part);
+      if (row == tile.rows.end) edge(team.index, column).unfinished = state;
+      else if (row == ending_row) edge(team.index, column).ending = state;
+      else write(reduction, row * width + column, state, part.size());
+    }
+  }
+
+  // The rows that lie wholly in the tile get a loop to themselves: with short rows, it is all of the cost.
+  KERNEL void reduce_flat(Team& team, const Reduction<T> reduction, const Tile& tile, int ending_row) const {
+    const ReduceRows self = *this;  // A copy, which the compiler knows that no store changes.
+    const int64 first = tile.rows.begin + (ending_row >= 0);
+    each_range(
+        team, tile.rows.end - first, [&](int64 i) { return Range{self.splits[first + i], self.splits[first + i + 1]}; },
+        [&](auto& crew, int64 i, Range row) {
+          // A constant size lets the compiler drop the loops.
+          const State state = row.size() == 1 ? reduction.of(crew, self.values, Range{row.begin, row.begin + 1})
+                                              : reduction.of(crew, self.values, row);
+          if (crew.rank == 0) self.write(reduction, first + i, state, row.size());
+        });
+    if (ending_row >= 0) {
+      const State state = reduction.of(team, values, tile.part(ending_row));
+      if (team.rank == 0) edge(team.index, 0).ending = state;
+    }
+    if (tile.num_parts() > tile.rows.size()) {
+      const State state = reduction.of(team, values, tile.part(tile.rows.end));
+      if (team.rank == 0) edge(team.index, 0).unfinished = state;
     }
   }
 

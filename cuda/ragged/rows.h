@@ -69,7 +69,8 @@ struct CopyRows {
       const int64 to = ((out_starts.size() ? out_starts[row] : splits[row]) + done) * width;
       const Span<const Bits> read = source.slice(from, from + count);
       const Span<Bits> written = out.slice(to, to + count);
-      EACH_IN(crew, i, 0, count) written[i] = read[i];
+      if (count == 1 && crew.rank == 0) written[0] = read[0];  // Spares the set-up of a vectorized loop.
+      else EACH_IN(crew, i, 0, count) written[i] = read[i];
       if (crew.rank == 0 && out_ends.size() && row < tile.rows.end)
         out_ends[row] = int(out_starts[row] + done + part.size());
     });
