@@ -24,13 +24,13 @@ print(torch.cuda.get_device_name(), "with torch", torch.__version__)' || exit 1
 step build 60 "$python" setup.py --quiet build_ext --inplace
 ((${#failed[@]} == 0)) || exit 1
 
-step tests 160 "$python" -m pytest -q --device cuda --tb=short --maxfail=20
+step tests 160 "$python" -m pytest -q --device=cuda --tb=short --maxfail=20 tests
 
 for tool in memcheck racecheck; do
   # Without torch's cache every tensor is an allocation of its own, whose bounds the tool knows.
   step "$tool" 70 env PYTORCH_NO_CUDA_MEMORY_CACHING=1 \
     compute-sanitizer --tool "$tool" --error-exitcode 1 --kernel-name kns=fsa_kernel \
-    "$python" -m pytest -q --device cuda --tb=short tests/kernels/test_tour.py
+    "$python" -m pytest -q --device=cuda --tb=short tests/kernels/test_tour.py
 done
 
 workloads=(decode ragged lattice)

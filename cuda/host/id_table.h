@@ -13,11 +13,7 @@ inline uint64_t mix(uint64_t hash, uint64_t value) {
 // A hash set of ids whose keys the caller stores: 8 bytes a slot, for tens of millions of states.
 class IdTable {
  public:
-  // The id for which `matches(id)` holds, or -1.
-  template <class Matches>
-  int find(uint64_t hash, Matches matches) const { return slots_[locate(uint32_t(hash), matches)].id; }
-
-  // The same, but `fresh` is added and returned where there is none.
+  // The id for which `matches(id)` holds; where there is none, `fresh` is added and returned.
   template <class Matches>
   int find_or_add(uint64_t hash, int fresh, Matches matches) {
     Slot& slot = slots_[locate(uint32_t(hash), matches)];
