@@ -119,8 +119,8 @@ def in_words(values: Tensor) -> tuple[str, int]:
     return C_NAMES[BITS[size]], (1 if values.ndim == 1 else values.shape[1:].numel()) * (2 if size == 16 else 1)
 
 
-def empty_rows(like: Tensor, count: int) -> Tensor:
-    return like.new_empty(count) if like.ndim == 1 else like.new_empty((count, *like.shape[1:]))
+def empty_rows(like: Tensor, count: int, dtype: torch.dtype | None = None) -> Tensor:
+    return like.new_empty(count if like.ndim == 1 else (count, *like.shape[1:]), dtype=dtype)
 
 
 @lru_cache(maxsize=64, typed=True)

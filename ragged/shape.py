@@ -248,7 +248,8 @@ def slice_rows(shape: RaggedShape, axis: int, begin: int, end: int) -> tuple[Rag
     layers, boxes = [], None if axis or shape._boxes is None else shape._boxes[begin:end]
     for splits in layers_of(shape)[axis:]:
         part = splits[begin : end + 1]
-        begin, end = part[:: max(end - begin, 1)].tolist() * (1 if end > begin else 2)
+        ends = part[:: max(end - begin, 1)].tolist()  # Both in one read; just one if there are no rows.
+        begin, end = ends[0], ends[-1]
         layers.append(part - begin)
     return shape_of(layers, end - begin, boxes), slice(begin, end)
 

@@ -9,39 +9,27 @@ namespace fsa {
 // A reduction has a State of at most 16 bytes. `of` finds it for part of a row, for every worker
 // of the crew; `join` takes an earlier part's and a later one's; `result` gives the row's value.
 
-template <class T>
-struct Sum {
+template <class T, class Op, int kIdentity>
+struct Accumulate {
   using State = typename Traits<T>::Wide;
   T initial;
 
   template <class Crew, class Values>
   KERNEL State of(Crew& crew, Values values, Range part) const {
-    State sum = 0;
-    EACH_IN(crew, i, part.begin, part.end) sum += values[i];
-    return crew.reduce(sum, Plus());
+    State total = kIdentity;
+    EACH_IN(crew, i, part.begin, part.end) total = join(total, State(values[i]));
+    return crew.reduce(total, Op());
   }
-  KERNEL State join(State earlier, State later) const { return earlier + later; }
-  KERNEL T result(State sum, int, int&) const { return T(sum + initial); }
+  KERNEL State join(State earlier, State later) const { return Op()(earlier, later); }
+  KERNEL T result(State total, int, int&) const { return T(join(total, State(initial))); }
 };
+
+template <class T> using Sum = Accumulate<T, Plus, 0>;
+template <class T> using Prod = Accumulate<T, Times, 1>;
 
 template <class T>
 struct Mean : Sum<T> {
   KERNEL T result(double sum, int size, int&) const { return T(size > 1 ? sum / size : sum); }
-};
-
-template <class T>
-struct Prod {
-  using State = typename Traits<T>::Wide;
-  T initial;
-
-  template <class Crew, class Values>
-  KERNEL State of(Crew& crew, Values values, Range part) const {
-    State product = 1;
-    EACH_IN(crew, i, part.begin, part.end) product *= values[i];
-    return crew.reduce(product, Times());
-  }
-  KERNEL State join(State earlier, State later) const { return earlier * later; }
-  KERNEL T result(State product, int, int&) const { return T(product); }
 };
 
 // The last of the extreme values, or of the NaNs. An empty row gives `initial`, at position -1.

@@ -20,7 +20,6 @@ from ragged.indexes import (
     ranges,
     splits_from_ids,
     splits_from_sizes,
-    zero_ints,
 )
 from ragged.launch import lanes_for, launch, words_in
 from ragged.ops.sort import sort_keys_
@@ -47,10 +46,10 @@ def intersect_dense_pruned(
     """For each segment, a lattice of the searched arcs on a path within `output_beam` of the best. Differentiable.
 
     After each frame the search keeps the states within `search_beam` of the best one, but no fewer
-    than `min_active_states` and no more than `max_active_states`. One graph may serve all segments.
-    Where no surviving state has a final arc the lattice is empty; with `allow_partial`, they are all
-    given one instead. A lattice does not depend on the rest of its batch, the threads or the device.
-    The attribute names are as for `intersect_dense`.
+    than `min_active_states` and no more than `max_active_states`; docs/automata.md says when it widens.
+    One graph may serve all segments. Where no surviving state has a final arc the lattice is empty;
+    with `allow_partial`, they are all given one instead. A lattice does not depend on the rest of its
+    batch or on the threads. The attribute names are as for `intersect_dense`.
     """
     if min_active_states < 0 or max_active_states < 1:
         raise ValueError(
@@ -164,8 +163,8 @@ def _in_canonical_order(batch: Utterances, histories: _Histories) -> tuple[Struc
     finished = progress[:, _OUTCOME] == Outcome.FINISHED
     state_splits, num_states = splits_from_sizes(progress[:, _NUM_TOKENS] * finished, "states")
     fsa_arc_splits, num_arcs = splits_from_sizes(progress[:, _NUM_LINKS] * finished, "arcs")
-    layer_splits = zero_ints(batch.num_steps + batch.count + 1, device).fill_(num_states)
-    step_arc_splits = zero_ints(batch.num_steps + 1, device).fill_(num_arcs)
+    layer_splits = empty_ints(batch.num_steps + batch.count + 1, device).fill_(num_states)
+    step_arc_splits = empty_ints(batch.num_steps + 1, device).fill_(num_arcs)
     states, sources, dests, arcs = (empty_ints(size, device) for size in (num_states, num_arcs, num_arcs, num_arcs))
     launch(
         "CollectHistories",

@@ -7,7 +7,7 @@ from torch import Tensor
 from fsa.algorithms.product import Product, Side, product
 from fsa.core.attributes import Origin, carry
 from fsa.core.entry import algorithm
-from fsa.core.fsa import Fsa, fit_labels, plain_aux_labels
+from fsa.core.fsa import Fsa, fit_labels, plain_aux_labels, survey_of
 from fsa.core.properties import survey
 from ragged.indexes import as_ints, check_range, check_same_device, count_up, gather, zero_ints
 
@@ -73,7 +73,7 @@ def compose(a_fsa: Fsa, b_fsa: Fsa, treat_epsilons_specially: bool = True, inner
     `inner_labels` names an attribute in which to keep the labels that were matched.
     """
     a_chosen, b_chosen, batched = _paired(a_fsa, b_fsa)
-    a_fsa.properties  # noqa: B018 - raises if an edit has left its labels invalid
+    survey_of(a_fsa)  # Raises if an edit has left its labels invalid
     outputs = fit_labels(a_fsa, plain_aux_labels(a_fsa, "compose"), "aux_labels")
     a = Side(a_fsa._structure, outputs, survey(a_fsa._structure, outputs).bits, a_chosen)
     found = product(a, _side(b_fsa, b_chosen), batched, treat_epsilons_specially)
@@ -85,8 +85,8 @@ def compose(a_fsa: Fsa, b_fsa: Fsa, treat_epsilons_specially: bool = True, inner
     result = carry(
         found.structure,
         gather(a_fsa.labels, found.a_map),
-        Origin(a_fsa, found.a_map, {"aux_labels": None, "aux_labels_sym": None}),
-        Origin(b_fsa, found.b_map, {"labels_sym": None}),
+        Origin(a_fsa, found.a_map, without=("aux_labels", "aux_labels_sym")),
+        Origin(b_fsa, found.b_map, without=("labels_sym",)),
     )
     for i, name in enumerate(matched_as):
         setattr(result, name, found.labels.clone() if i else found.labels)

@@ -16,7 +16,7 @@ class Origin(NamedTuple):
 
     fsa: Fsa
     arc_map: PerArc  # [arc] -> input arc or -1; or ragged, [arc][input arc] in path order
-    renamed: Mapping[str, str | None] = {}  # Attributes that take another name, or with None are left out.
+    without: tuple[str, ...] = ()  # Attributes to leave out.
 
 
 def carry(structure: Structure, labels: Tensor, *origins: Origin, given: Mapping[str, PerArc] = {}) -> Fsa:
@@ -26,20 +26,19 @@ def carry(structure: Structure, labels: Tensor, *origins: Origin, given: Mapping
     """
     per_arc: dict[str, Any] = {}
     others: dict[str, Any] = {}
-    for fsa, arc_map, renamed in origins:
-        for old_name, value in fsa.named_tensor_attr():
-            name = renamed.get(old_name, old_name)
-            if name is None or name in given:
+    for fsa, arc_map, without in origins:
+        for name, value in fsa.named_tensor_attr():
+            if name in without or name in given:
                 continue
             is_added = _is_float(value) and sum(name in origin.fsa._tensor_attr for origin in origins) > 1
-            filler = 0 if is_added else fsa.get_filler(old_name)
+            filler = 0 if is_added else fsa.get_filler(name)
             if isinstance(arc_map, RaggedTensor):
                 value = _follow_paths(value, arc_map, filler, fsa.labels)
             else:
                 value = _follow_arcs(value, arc_map, filler)
             per_arc[name] = _add(name, per_arc[name], value) if name in per_arc else value
-        for old_name, value in fsa.named_non_tensor_attr():
-            if (name := renamed.get(old_name, old_name)) is not None:
+        for name, value in fsa.named_non_tensor_attr():
+            if name not in without:
                 others.setdefault(name, value)
     per_arc.update(given)
     return assemble(structure, labels, per_arc, {name: value for name, value in others.items() if name not in per_arc})

@@ -32,19 +32,19 @@ def _is_left(side: str) -> bool:
     return side == "left"
 
 
-def _row_starts(shape: RaggedShape, sizes: Sequence[int], side: str) -> Tensor:
+def _row_starts(shape: RaggedShape, sizes: Sequence[int], left: bool) -> Tensor:
     """Where each innermost row begins in a padded tensor, flattened, whose ragged axes have these sizes."""
     check_size(shape.dim0 * math.prod(sizes), "elements, with its padding")
     starts = count_up(shape.dim0, shape.device)
     for axis, size in enumerate(sizes, 1):
         if axis > 1:
             starts = ranges(shape.row_splits(axis - 1), shape.tot_size(axis - 1), starts, 1)
-        starts = starts * size + size - shape.row_lengths(axis) if _is_left(side) else starts.mul_(size)
+        starts = starts * size + size - shape.row_lengths(axis) if left else starts.mul_(size)
     return starts
 
 
-def _positions(shape: RaggedShape, sizes: Sequence[int], side: str) -> Tensor:
-    return ranges(shape.row_splits(-1), shape.numel(), _row_starts(shape, sizes, side), 1)
+def _positions(shape: RaggedShape, sizes: Sequence[int], left: bool) -> Tensor:
+    return ranges(shape.row_splits(-1), shape.numel(), _row_starts(shape, sizes, left), 1)
 
 
 def _padded_sizes(shape: RaggedShape, multiples: list[int]) -> list[int]:
@@ -63,14 +63,14 @@ def pad(
     if shape.num_axes <= len(multiples) < shape.num_axes + values.ndim - 1:  # They reach into the dense dimensions.
         shape, values = with_ragged_axes(shape, values, len(multiples) + 1)
     sizes = _padded_sizes(shape, multiples)
-    _is_left(side)
+    left = _is_left(side)
     total = shape.dim0 * math.prod(sizes)
     if total == shape.numel():
         padded = values
     elif needs_grad(values):
-        padded = gather(values, inverse(_positions(shape, sizes, side), total), padding_value)
+        padded = gather(values, inverse(_positions(shape, sizes, left), total), padding_value)
     else:
-        starts = _row_starts(shape, sizes, side)
+        starts = _row_starts(shape, sizes, left)
         padded = empty_rows(values, total).fill_(checked_filler(padding_value, values.dtype))
         copy_rows(layers_of(shape)[-1], shape.numel(), values, padded, out_starts=starts)
     padded = padded.view(shape.dim0, *sizes, *values.shape[1:])
@@ -121,13 +121,15 @@ def _shape_from_mask(mask: Tensor) -> RaggedShape:
         layers.append(splits)
         exists = kept
     shape = shape_of(layers, total)
+    if shape.num_axes == 2:
+        return shape
     boxes, is_full = boxes_of(shape)
-    return shape_of(layers, total, boxes) if len(layers) > 1 and is_full.all() else shape
+    return shape_of(layers, total, boxes) if is_full.all() else shape
 
 
 def unpad(padded: Tensor, lengths: Any, mask: Tensor | None, side: str) -> tuple[RaggedShape, Tensor]:
     """From lengths, or else from a mask of what to keep. The padding is never read, so it may hold NaN."""
-    _is_left(side)
+    left = _is_left(side)
     if mask is None:
         shape = shape_of_boxes(_boxes_from_lengths(lengths, padded), padded.device)
     else:
@@ -135,4 +137,4 @@ def unpad(padded: Tensor, lengths: Any, mask: Tensor | None, side: str) -> tuple
     flat, sizes = padded.flatten(0, shape.num_axes - 1), padded.shape[1 : shape.num_axes]
     if shape.numel() == check_size(len(flat), "elements, with its padding"):
         return shape, flat
-    return shape, gather(flat, _positions(shape, sizes, side) if mask is None else true_positions(mask.flatten()))
+    return shape, gather(flat, _positions(shape, sizes, left) if mask is None else true_positions(mask.flatten()))

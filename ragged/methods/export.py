@@ -87,10 +87,10 @@ class Export(Indexing):
     @eager
     def to_mask(self, multiple_of: int | Sequence[int] = 1, batch_first: bool = True, side: str = "right") -> Tensor:
         """True where `to_padded` holds an element, over the ragged axes. `~mask` is a key padding mask."""
-        count = len(multiple_of) - self.num_axes + 1 if isinstance(multiple_of, (list, tuple)) else 0
-        dense = self._values.shape[1 : 1 + max(count, 0)]
+        multiples = self._multiples(multiple_of)
+        dense = self._values.shape[1:][: max(len(multiples) - self.num_axes + 1, 0)]  # Those that get padded.
         marks = torch.ones((self._shape.numel(), *dense), dtype=torch.bool, device=self.device)
-        return padded.pad(self._shape, marks, False, self._multiples(multiple_of), batch_first, side)
+        return padded.pad(self._shape, marks, False, multiples, batch_first, side)
 
     @eager
     def pad(self, mode: str, padding_value: float, pad_left: bool = False) -> Tensor:

@@ -21,8 +21,12 @@ from ragged.rows import take_rows
 from ragged.shape import check_axis, check_index, chosen_boxes, layers_of, regular_shape, shape_of, slice_rows
 
 if TYPE_CHECKING:
-    from itertools import pairwise
-from typing_extensions import Self
+    from typing_extensions import Self
+
+
+def _lists_indexes(key: Any) -> bool:
+    """Whether a key is a list, a range, an array or a tensor of indexes, rather than a single one."""
+    return isinstance(key, (list, range)) or getattr(key, "ndim", 0) > 0
 
 
 def _dense_index(tensor: Tensor, dim: int, keys: list[Any]) -> Tensor:
@@ -162,7 +166,7 @@ class Indexing(Base):
             return self._take(count_up(len(rows), self.device) * rows.step + rows.start)
         if isinstance(key, Base):
             return self.masked_select(key) if key.dtype is torch.bool else self.index(key)
-        if isinstance(key, (list, range)) or (isinstance(key, np.ndarray) and key.ndim):
+        if _lists_indexes(key):
             return self._take(self._listed(key))
         if isinstance(key, tuple) or key is None or key is Ellipsis:
             return self._along_axes(key if isinstance(key, tuple) else (key,))
@@ -203,7 +207,7 @@ class Indexing(Base):
             raise IndexError(f"too many indexes for a ragged tensor of {self.ndim} axes")
         at = next((i for i, key in enumerate(given) if key is Ellipsis), len(keys))
         keys[at:at] = [slice(None)] * missing
-        if sum(isinstance(key, (list, range)) or getattr(key, "ndim", 0) > 0 for key in keys) > 1:
+        if sum(map(_lists_indexes, keys)) > 1:
             raise IndexError("only one axis at a time can take a list or a tensor of indexes")
         result: Any = self
         axis = 0
@@ -225,7 +229,7 @@ class Indexing(Base):
             return self[key]
         if isinstance(key, slice):
             return self._keep(axis, *slice_each(self.row_splits(axis), key))
-        if isinstance(key, (list, range)) or getattr(key, "ndim", 0) > 0:
+        if _lists_indexes(key):
             chosen = as_ints(torch.as_tensor(key, device=self.device), f"the indexes for axis {axis}")
             rows = regular_shape((self.tot_size(axis - 1), len(chosen)), self.device)
             positions = within_rows(self.row_splits(axis), rows.row_ids(1), chosen.repeat(rows.dim0))

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 from torch.autograd.function import once_differentiable
 
-from ragged.indexes import checked_filler, gather, needs_grad, ranges
+from ragged.indexes import checked_filler, empty_rows, gather, needs_grad, ranges
 from ragged.launch import C_NAMES, launch, teams_for
 from ragged.ops.columns import as_real, per_element, widened
 from ragged.ops.scan import scan
@@ -39,16 +39,10 @@ def _launch(name: str, splits: Tensor, values: Tensor, initial: float, out: Any,
         launch(kernel, device, teams_for(tiles * width, device), folding=1, **arguments)
 
 
-def _per_row(splits: Tensor, values: Tensor, dtype: torch.dtype) -> Tensor:
-    if values.ndim == 1:
-        return values.new_empty(splits.numel() - 1, dtype=dtype)
-    return values.new_empty((splits.numel() - 1, *values.shape[1:]), dtype=dtype)
-
-
 def reduce_rows(name: str, splits: Tensor, values: Tensor, initial: float = 0) -> Tensor:
     """Floats keep their dtype; integers narrower than 32 bits, and bools, give int64."""
     wide = widened(values)
-    out = _per_row(splits, wide, wide.dtype)
+    out = empty_rows(wide, splits.numel() - 1)
     _launch(name, splits, wide, initial, out)
     return out.to(values.dtype) if wide is not values and values.is_floating_point() else out
 
@@ -88,7 +82,7 @@ class _Prod(torch.autograd.Function):
     def forward(ctx: Any, values: Tensor, splits: Tensor) -> Tensor:
         ctx.splits = splits
         ctx.save_for_backward(values)
-        return reduce_rows("Prod", splits, values)
+        return reduce_rows("Prod", splits, values, 1)
 
     @staticmethod
     @once_differentiable
@@ -128,7 +122,7 @@ def mean_rows(splits: Tensor, values: Tensor) -> Tensor:
 
 
 def prod_rows(splits: Tensor, values: Tensor) -> Tensor:
-    return _Prod.apply(values, splits) if needs_grad(values) else reduce_rows("Prod", splits, values)
+    return _Prod.apply(values, splits) if needs_grad(values) else reduce_rows("Prod", splits, values, 1)
 
 
 def logsumexp_rows(splits: Tensor, values: Tensor, initial: float = -math.inf) -> Tensor:
@@ -158,7 +152,7 @@ def _extreme(values: Tensor, largest: bool, initial: float | None) -> tuple[str,
 
 def locate_extremes(splits: Tensor, values: Tensor, largest: bool, initial: float | None) -> Tensor:
     """The position of each row's extreme: the last of a tie, and -1 where the row is empty or `initial` beats it."""
-    wide, positions = widened(values), _per_row(splits, values, torch.int32)
+    wide, positions = widened(values), empty_rows(values, splits.numel() - 1, torch.int32)
     name, initial = _extreme(values, largest, initial)
     _launch(name, splits, wide, initial, None, positions)
     return positions
