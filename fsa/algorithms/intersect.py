@@ -6,27 +6,15 @@ from torch import Tensor
 
 from fsa.algorithms.product import Product, Side, product
 from fsa.core.attributes import Origin, carry
+from fsa.core.batch import paired
 from fsa.core.entry import algorithm
 from fsa.core.fsa import Fsa, fit_labels, plain_aux_labels, survey_of
 from fsa.core.properties import survey
-from ragged.indexes import as_ints, check_range, check_same_device, count_up, gather, zero_ints
+from ragged.indexes import as_ints, check_range, check_same_device, count_up, gather
 
 
 def _side(fsa: Fsa, chosen: Tensor) -> Side:
     return Side(fsa._structure, fsa.labels, fsa.properties, chosen)
-
-
-def _paired(a: Fsa, b: Fsa) -> tuple[Tensor, Tensor, bool]:
-    """Which member of each input goes into each output, and whether the result is a batch."""
-    check_same_device(a_fsa=a.device, b_fsa=b.device)
-    sizes = a._structure.num_fsas, b._structure.num_fsas
-    count = sizes[1] if sizes[0] == 1 else sizes[0]
-    if sizes[1] not in (1, count):
-        raise ValueError(
-            f"the batches must be of one size, or one of them of size 1, but have {sizes[0]} and {sizes[1]}"
-        )
-    a_chosen, b_chosen = ((zero_ints if size == 1 else count_up)(count, a.device) for size in sizes)
-    return a_chosen, b_chosen, a._structure.batched or b._structure.batched
 
 
 def _intersection(a: Fsa, b: Fsa, found: Product, ret_arc_maps: bool) -> Any:
@@ -42,7 +30,7 @@ def intersect(a_fsa: Fsa, b_fsa: Fsa, treat_epsilons_specially: bool = True, ret
     label; with it, inputs that have epsilons are intersected on the CPU. With `ret_arc_maps`, returns
     (result, a's arc map, b's arc map), in which -1 means that this side did not move.
     """
-    a_chosen, b_chosen, batched = _paired(a_fsa, b_fsa)
+    (a_chosen, b_chosen), batched = paired(a_fsa=a_fsa, b_fsa=b_fsa)
     found = product(_side(a_fsa, a_chosen), _side(b_fsa, b_chosen), batched, treat_epsilons_specially)
     return _intersection(a_fsa, b_fsa, found, ret_arc_maps)
 
@@ -72,7 +60,7 @@ def compose(a_fsa: Fsa, b_fsa: Fsa, treat_epsilons_specially: bool = True, inner
     The result has a's `labels`, and b's `aux_labels`, or its `labels` if b is an acceptor.
     `inner_labels` names an attribute in which to keep the labels that were matched.
     """
-    a_chosen, b_chosen, batched = _paired(a_fsa, b_fsa)
+    (a_chosen, b_chosen), batched = paired(a_fsa=a_fsa, b_fsa=b_fsa)
     survey_of(a_fsa)  # Raises if an edit has left its labels invalid
     outputs = fit_labels(a_fsa, plain_aux_labels(a_fsa, "compose"), "aux_labels")
     a = Side(a_fsa._structure, outputs, survey(a_fsa._structure, outputs).bits, a_chosen)

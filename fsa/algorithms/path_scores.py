@@ -92,10 +92,7 @@ def state_scores(fsa: Fsa, use_double_scores: bool, log_semiring: bool, backward
 def tot_scores(fsa: Fsa, use_double_scores: bool, log_semiring: bool) -> Tensor:
     # A log total is swept backward, which needs no entering arcs. A tropical one is swept forward,
     # so that among tied paths its gradient marks the one that `shortest_path` takes.
-    structure = fsa._structure
-    ends = structure.final_states()
-    if log_semiring:
-        ends = torch.where(ends < 0, -1, structure.state_splits[:-1])
+    ends = fsa._structure.start_states() if log_semiring else fsa._structure.final_states()
     totals = gather(_sweep(fsa, log_semiring, log_semiring, "get_tot_scores"), ends, -math.inf)
     return _result(totals, use_double_scores)
 
@@ -107,6 +104,6 @@ def arc_post(fsa: Fsa, use_double_scores: bool, log_semiring: bool) -> Tensor:
     backward = _sweep(fsa, log_semiring, True, "get_arc_post")
     totals = gather(gather(forward, structure.final_states()), structure.fsa_of_arcs())
     before = gather(forward, structure.sources())
-    after = gather(backward, structure.dests + structure.start_of_arcs())
+    after = gather(backward, structure.batch_dests())
     on_no_path = (before == -math.inf) | (after == -math.inf) | (fsa.scores == -math.inf)
     return _result((before + fsa.scores + after - totals).masked_fill(on_no_path, -math.inf), use_double_scores)

@@ -101,11 +101,15 @@ def unpack(packed: Tensor) -> RaggedArc:
         raise ValueError(f"arcs must have the shape [arcs, 4], or be a packed batch; got {list(packed.shape)}")
     if (unsorted := torch.cat([sources[:1] < 0, sources[1:] < sources[:-1]])).any():
         raise ValueError(f"arcs must be in order of source state from 0 up, but arc {first_true(unsorted)} is not")
-    if num_states > 2 * len(rows) + _MAX_UNUSED_STATES:
-        raise ValueError(f"{num_states:,} states are too many for {len(rows):,} arcs; number the states without gaps")
+    check_num_states(num_states, len(rows))
     dests = rows[:, 1].clone(memory_format=torch.contiguous_format)
     structure = Structure.of(state_splits, splits_from_ids(sources, num_states), dests).checked()
     return RaggedArc(structure, rows[:, 2], rows[:, 3].view(torch.float32))
+
+
+def check_num_states(num_states: int, num_arcs: int) -> None:
+    if num_states > 2 * num_arcs + _MAX_UNUSED_STATES:
+        raise ValueError(f"{num_states:,} states are too many for {num_arcs:,} arcs; number the states without gaps")
 
 
 def _count_states(rows: Tensor) -> int:

@@ -12,7 +12,7 @@ from fsa.core.attributes import from_arc_map
 from fsa.core.entry import algorithm
 from fsa.core.fsa import Fsa, assemble
 from fsa.core.structure import Structure
-from ragged.indexes import gather, zero_ints
+from ragged.indexes import check_same_device, count_up, gather, zero_ints
 from ragged.launch import eager
 from ragged.ops.join import cat_shapes
 
@@ -83,3 +83,16 @@ def index_fsa(src: Fsa, indexes: Tensor) -> Fsa:
     shape, arc_map = src._structure.batch_shape.index(0, indexes)
     assert arc_map is not None
     return from_arc_map(src, Structure(shape, gather(src._structure.dests, arc_map)), arc_map)
+
+
+def paired(**inputs: Fsa) -> tuple[list[Tensor], bool]:
+    """For each input, which of its members goes into each output; and whether the outputs make a batch."""
+    check_same_device(**{name: fsa.device for name, fsa in inputs.items()})
+    structures = [fsa._structure for fsa in inputs.values()]
+    sizes = [structure.num_fsas for structure in structures]
+    count = next((size for size in sizes if size != 1), 1)
+    if not {*sizes} <= {1, count}:
+        listed = " and ".join(map(str, sizes))
+        raise ValueError(f"the batches must be of one size, or one of them of size 1, but have {listed}")
+    chosen = [(zero_ints if size == 1 else count_up)(count, structures[0].device) for size in sizes]
+    return chosen, any(structure.batched for structure in structures)

@@ -73,6 +73,14 @@ class Structure:
         """[arc] -> the start state of its automaton, numbered across the batch."""
         return gather(self.state_splits, self.fsa_of_arcs())
 
+    def batch_dests(self) -> Tensor:
+        """[arc] -> its destination, numbered across the batch."""
+        return self.dests if self.num_fsas == 1 else self.dests + self.start_of_arcs()
+
+    def start_states(self) -> Tensor:
+        """[fsa] -> its start state, numbered across the batch, or -1 if it has no states."""
+        return torch.where(self.state_splits.diff() > 0, self.state_splits[:-1], -1)
+
     def final_states(self) -> Tensor:
         """[fsa] -> its final state, numbered across the batch, or -1 if it has no states."""
         return torch.where(self.state_splits.diff() > 0, self.state_splits[1:] - 1, -1)
