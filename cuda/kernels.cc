@@ -7,6 +7,7 @@
 #include "fsa/levels.h"
 #include "fsa/path_scores.h"
 #include "fsa/properties.h"
+#include "fsa/random_paths.h"
 #include "fsa/renumber.h"
 #include "fsa/shortest_path.h"
 #include "ragged/gather.h"

@@ -5,26 +5,45 @@ from fsa.algorithms.arc_sort import arc_sort
 from fsa.algorithms.beam_search import intersect_dense_pruned
 from fsa.algorithms.connect import connect
 from fsa.algorithms.determinize import DeterminizeWeightPushingType, determinize
+from fsa.algorithms.equivalence import is_rand_equivalent
 from fsa.algorithms.expand import expand_ragged_attributes, invert, project
+from fsa.algorithms.expectation import entropy, expected_cost
 from fsa.algorithms.intersect import compose, intersect, intersect_device
 from fsa.algorithms.intersect_dense import intersect_dense
+from fsa.algorithms.minimize import minimize
+from fsa.algorithms.paths import k_best_paths, random_paths
+from fsa.algorithms.prune import prune, prune_on_arc_post
+from fsa.algorithms.push_weights import push_weights
 from fsa.algorithms.rational import closure, concat, reverse, union
-from fsa.algorithms.remove_epsilon import remove_epsilon
+from fsa.algorithms.remove_epsilon import remove_epsilon, remove_epsilon_and_add_self_loops
 from fsa.algorithms.replace import replace_fsa
 from fsa.algorithms.self_loops import add_epsilon_self_loops, remove_epsilon_self_loops
 from fsa.algorithms.shortest_path import shortest_path
 from fsa.algorithms.top_sort import top_sort
 from fsa.core import properties as fsa_properties
-from fsa.core.batch import cat, create_fsa_vec, index_fsa
+from fsa.core.batch import cat, create_fsa_vec, index_fsa, to_tensor
 from fsa.core.dense import DenseFsaVec
 from fsa.core.fsa import Fsa
+from fsa.core.maps import compose_arc_maps, create_sparse, index_add, simple_ragged_index_select
+from fsa.core.properties import to_str as properties_to_str
 from fsa.core.symbols import SymbolTable
+from fsa.decoding.lattice import get_lattice, one_best_decoding
+from fsa.decoding.matching import get_best_matching_stats
 from fsa.decoding.paths import get_aux_labels
 from fsa.graphs.ctc import ctc_topo
+from fsa.graphs.frames import convert_dense_to_fsa_vec
 from fsa.graphs.grammar import grammar_fsa
 from fsa.graphs.hlg import compile_hlg
+from fsa.graphs.levenshtein import levenshtein_alignment, levenshtein_graph
 from fsa.graphs.lexicon import Lexicon
-from fsa.graphs.linear import linear_fsa, linear_fst
+from fsa.graphs.linear import (
+    linear_fsa,
+    linear_fsa_with_self_loops,
+    linear_fst,
+    linear_fst_with_self_loops,
+    trivial_graph,
+)
+from fsa.graphs.random import random_fsa, random_fsa_vec
 from fsa.io.arpa import NgramModel, read_arpa
 from fsa.io.draw import to_dot
 from fsa.io.saved import load, save
@@ -47,15 +66,23 @@ __all__ = [
     "closure",
     "compile_hlg",
     "compose",
+    "compose_arc_maps",
     "concat",
     "connect",
+    "convert_dense_to_fsa_vec",
     "create_fsa_vec",
+    "create_sparse",
     "ctc_topo",
     "determinize",
+    "entropy",
     "expand_ragged_attributes",
+    "expected_cost",
     "fsa_properties",
     "get_aux_labels",
+    "get_best_matching_stats",
+    "get_lattice",
     "grammar_fsa",
+    "index_add",
     "index_fsa",
     "index_select",
     "intersect",
@@ -63,21 +90,40 @@ __all__ = [
     "intersect_dense_pruned",
     "intersect_device",
     "invert",
+    "is_rand_equivalent",
+    "k_best_paths",
+    "levenshtein_alignment",
+    "levenshtein_graph",
     "linear_fsa",
+    "linear_fsa_with_self_loops",
     "linear_fst",
+    "linear_fst_with_self_loops",
     "load",
+    "minimize",
+    "one_best_decoding",
     "project",
+    "properties_to_str",
+    "prune",
+    "prune_on_arc_post",
+    "push_weights",
     "ragged",
+    "random_fsa",
+    "random_fsa_vec",
+    "random_paths",
     "read_arpa",
     "remove_epsilon",
+    "remove_epsilon_and_add_self_loops",
     "remove_epsilon_self_loops",
     "replace_fsa",
     "reverse",
     "save",
     "shortest_path",
+    "simple_ragged_index_select",
     "to_dot",
     "to_str",
     "to_str_simple",
+    "to_tensor",
     "top_sort",
+    "trivial_graph",
     "union",
 ]

@@ -8,7 +8,10 @@
 
 #include "host/arpa.h"
 #include "host/determinize.h"
+#include "host/distances.h"
 #include "host/intersect.h"
+#include "host/k_best.h"
+#include "host/minimize.h"
 #include "host/remove_epsilon.h"
 #include "host/text.h"
 
@@ -52,22 +55,52 @@ auto without_gil(Work work) {
   return work();
 }
 
-py::tuple intersect(const Batch& a, const Batch& b, const std::vector<std::pair<int, int>>& pairs) {
-  Intersection result;
+py::tuple intersect(const Batch& a, const Batch& b, const std::vector<std::pair<int, int>>& pairs,
+                    std::optional<int> backoff_label) {
+  Intersection result(backoff_label);
   without_gil([&] { for (auto [i, j] : pairs) result.add(a[i], b[j]); });
-  return py::make_tuple(give(result.out), give(result.a_map), give(result.b_map));
+  return py::make_tuple(give(result.out), give(result.a_map), give(result.b_map), give(result.backoffs));
 }
 
-py::tuple determinize(const Batch& fsas, const Ints& carried, bool push_log_sums) {
-  Determinization result(carried.data(), push_log_sums);
+py::tuple determinize(const Batch& fsas, const Ints& carried, bool push_log_sums, bool log_semiring) {
+  Determinization result(carried.data(), push_log_sums, log_semiring);
   without_gil([&] { for (int i = 0; i < fsas.size(); ++i) result.add(fsas[i]); });
   return py::make_tuple(give(result.out), give(result.scores), give(result.arc_map));
 }
 
-py::tuple remove_epsilon(const Batch& fsas) {
-  EpsilonRemoval result;
+py::tuple remove_epsilon(const Batch& fsas, bool may_fold_back, bool lists_closures) {
+  EpsilonRemoval result(may_fold_back, lists_closures);
   without_gil([&] { for (int i = 0; i < fsas.size(); ++i) result.add(fsas[i]); });
-  return py::make_tuple(give(result.out), give(result.arc_map));
+  auto& [sources, dests, arcs, origins, node_of, arc_of, num_nodes] = result.closures;
+  const py::tuple closures =
+      py::make_tuple(give(sources), give(dests), give(arcs), give(origins), give(node_of), give(arc_of));
+  return py::make_tuple(give(result.out), give(result.arc_map), num_nodes, closures);
+}
+
+py::tuple distances(const Ints& sources, const Ints& dests, const Doubles& scores, const Doubles& seeds,
+                    bool log_semiring) {
+  Distances result = without_gil([&] {
+    return Distances(int(seeds.size()), int(sources.size()), sources.data(), dests.data(), scores.data(), seeds.data(),
+                     log_semiring);
+  });
+  return py::make_tuple(give(result.totals), give(result.best_arcs), give(result.unbounded));
+}
+
+py::array_t<int> lowest_equivalent_states(const Batch& fsas) {
+  Buffer<int> lowest;
+  without_gil([&] { for (int i = 0; i < fsas.size(); ++i) EquivalentStates(fsas[i]).append_lowest(lowest); });
+  return give(lowest);
+}
+
+py::tuple k_best(const Batch& fsas, const Doubles& to_end, const Ints& best_arcs, int k) {
+  KBest result;
+  without_gil([&] {
+    for (int i = 0; i < fsas.size(); ++i) {
+      const int start = fsas.state_splits.data()[i];
+      result.add(fsas[i], to_end.data() + start, best_arcs.data() + start, k);
+    }
+  });
+  return py::make_tuple(give(result.counts), give(result.paths));
 }
 
 py::tuple parse_text(std::string_view text, bool openfst, int num_aux, int num_ragged) {
@@ -91,6 +124,9 @@ void bind(py::module_& module) {
   module.def("intersect", &intersect);
   module.def("determinize", &determinize);
   module.def("remove_epsilon", &remove_epsilon);
+  module.def("distances", &distances);
+  module.def("lowest_equivalent_states", &lowest_equivalent_states);
+  module.def("k_best", &k_best);
   module.def("parse_text", &parse_text);
   module.def("parse_arpa", &parse_arpa);
 }

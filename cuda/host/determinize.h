@@ -5,15 +5,17 @@
 #include <tuple>
 
 #include "host/automaton.h"
+#include "host/distances.h"
 #include "host/id_table.h"
 
 namespace fsa::host {
 
-// Weighted subset construction over connected automata, in the tropical semiring.
+// Weighted subset construction over connected automata.
 //
 // An output state is a set of input states. Each has a residual, the score that its best path has
 // not yet given to an output arc, and a backlog, the arcs of that path whose attributes have not
 // been. An output arc takes the score and the start of the backlog that all members share.
+// In the log semiring a residual sums all the paths to its state, and the backlog follows the largest term.
 class Determinization {
  public:
   Builder out;
@@ -21,7 +23,8 @@ class Determinization {
   Rows arc_map;  // [arc][input arc whose attributes it carries]
 
   // `carried[arc]` is -1 for an arc with no attributes, or else the first arc with the same ones.
-  Determinization(const int* carried, bool push_log_sums) : carried_(carried), push_log_sums_(push_log_sums) {}
+  Determinization(const int* carried, bool push_log_sums, bool log_semiring)
+      : carried_(carried), push_log_sums_(push_log_sums), log_semiring_(log_semiring) {}
 
   void add(const Automaton& fsa) {
     in_ = fsa;
@@ -76,8 +79,13 @@ class Determinization {
     std::sort(moves_.begin(), moves_.end(), [](const Move& a, const Move& b) {
       return std::tie(a.label, a.dest, b.score, a.arc) < std::tie(b.label, b.dest, a.score, b.arc);
     });
-    const auto same_place = [](const Move& a, const Move& b) { return a.label == b.label && a.dest == b.dest; };
-    moves_.erase(std::unique(moves_.begin(), moves_.end(), same_place), moves_.end());
+    size_t kept = 0;
+    for (const Move& move : moves_) {
+      Move* const last = kept ? &moves_[kept - 1] : nullptr;
+      if (!last || last->label != move.label || last->dest != move.dest) moves_[kept++] = move;
+      else if (log_semiring_) last->score = log_add(last->score, move.score);
+    }
+    moves_.resize(kept);
     for (size_t begin = 0, end = 0; begin < moves_.size(); begin = end) {
       while (end < moves_.size() && moves_[end].label == moves_[begin].label) ++end;
       add_arc(moves_.data() + begin, moves_.data() + end);
@@ -157,6 +165,7 @@ class Determinization {
       highest = std::max(highest, in_.scores[arc]);
     }
     max_backlog_ = double(in_.num_states) * in_.num_states;
+    if (log_semiring_) highest += std::log1p(in_.begin(in_.num_states) - in_.begin(0));
     min_residual_ = -max_backlog_ * (highest - lowest) - std::log(in_.num_states + 1.0);
     budget_ = (int64_t(1) << 24) + 32 * int64_t(in_.begin(in_.num_states) - in_.begin(0));
   }
@@ -175,7 +184,7 @@ class Determinization {
   int arcs_before() const { return out.arc_splits[out.state_splits[out.state_splits.size() - 1]]; }
 
   const int* const carried_;
-  const bool push_log_sums_;
+  const bool push_log_sums_, log_semiring_;
   Automaton in_;
   Buffer<Member> members_;  // [subset][member], in order of state
   Buffer<int> backlogs_;  // [subset][member][arc]

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <optional>
+
 #include "host/automaton.h"
 #include "host/id_table.h"
 
@@ -7,10 +9,14 @@ namespace fsa::host {
 
 // Intersects arc-sorted automata in which 0 is epsilon, breadth first from the start.
 // Between two matched labels, a's epsilons are taken before b's, so each pair of paths gives one path.
+// With a back-off label, b takes the arc of that label only on the way to a label that its state lacks.
 class Intersection {
  public:
   Builder out;  // An arc has the label that was matched, or 0.
   Buffer<int> a_map, b_map;  // [arc] -> input arc, or -1 where that side stays
+  Rows backoffs;  // [arc][arc by which b backed off before it]; only with a back-off label
+
+  explicit Intersection(std::optional<int> backoff_label) : backoff_label_(backoff_label) {}
 
   void add(const Automaton& a, const Automaton& b) {
     a_ = a, b_ = b;
@@ -44,6 +50,9 @@ class Intersection {
     out.add_arc(label == -1 ? -1 : id_of(dest), label);
     a_map.push(a_arc);
     b_map.push(b_arc);
+    if (!backoff_label_) return;
+    for (int arc : backed_off_) backoffs.values.push(arc);
+    backoffs.end_row();
   }
 
   // The first arc of [begin, end) whose label is at least `label`.
@@ -58,9 +67,11 @@ class Intersection {
     const bool a_has_epsilons = i > a_.begin(from.a);
     if (!from.a_must_wait)
       for (int arc = a_.begin(from.a); arc < i; ++arc) add_arc(0, arc, -1, {a_.dests[arc], from.b, false});
-    if (i < a_end)  // Otherwise a could never move again.
+    if (i < a_end && backoff_label_ != 0)  // Otherwise a could never move again, or they are not epsilons.
       for (int arc = b_.begin(from.b); arc < j; ++arc)
         add_arc(0, -1, arc, {from.a, unsigned(b_.dests[arc]), a_has_epsilons});
+    if (backoff_label_)
+      for (; i < a_end; ++i) match_backing_off(i, from.b);
     while (i < a_end && j < b_end) {
       const unsigned a_label = a_.labels[i], b_label = b_.labels[j];
       if (a_label < b_label) {
@@ -75,6 +86,34 @@ class Intersection {
     }
   }
 
+  std::pair<int, int> b_arcs_with(int label, int state) const {
+    const int begin = seek(b_, b_.begin(state), b_.end(state), label);
+    int end = begin;
+    while (end < b_.end(state) && b_.labels[end] == label) ++end;
+    return {begin, end};
+  }
+
+  void match_backing_off(int a_arc, int state) {
+    const auto fail = [](const std::string& why) { throw std::invalid_argument(why); };
+    const int label = a_.labels[a_arc];
+    if (label == backoff_label_) fail("the first input has the back-off label, which only the second may have");
+    for (;; state = b_.dests[backed_off_.back()]) {
+      const auto [begin, end] = b_arcs_with(label, state);
+      for (int arc = begin; arc < end; ++arc)
+        add_arc(label, a_arc, arc, {a_.dests[a_arc], unsigned(b_.dests[arc]), false});
+      if (begin < end) break;
+      const auto [backoff, backoffs_end] = b_arcs_with(*backoff_label_, state);
+      if (backoff == backoffs_end) break;
+      if (backoffs_end > backoff + 1) fail("state " + std::to_string(state) + " has more than one back-off arc");
+      if (backed_off_.size() == size_t(b_.num_states))
+        fail("back-off arcs form a cycle through state " + std::to_string(state));
+      backed_off_.push_back(backoff);
+    }
+    backed_off_.clear();
+  }
+
+  const std::optional<int> backoff_label_;
+  std::vector<int> backed_off_;  // On the way to the arcs being matched.
   Automaton a_, b_;
   Buffer<Pair> pairs_;  // [output state]
   IdTable ids_;

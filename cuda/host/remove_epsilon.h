@@ -1,34 +1,48 @@
 #pragma once
 
 #include <cmath>
+#include <numeric>
 #include <vector>
 
 #include "host/automaton.h"
 
 namespace fsa::host {
 
-// Removes epsilons from connected automata, in the tropical semiring.
+// Removes epsilons, keeping the best path between two states. States keep their order.
 //
 // The epsilon paths that leave a state are joined either to the arcs that follow them or to the
 // arcs that enter the state, whichever makes fewer arcs. Where they join the entering arcs we say
 // that the state folds back. A run of epsilons splits in one way only: it folds back as far as the
 // first state that does not, and the rest goes forward.
+//
+// To sum over the paths instead, nothing folds back, and each state's epsilon closure is written out as a graph.
 class EpsilonRemoval {
  public:
   Builder out;
   Rows arc_map;  // [arc][input arc], in path order
 
+  // The closures, as one graph with a node for each pair of an output state and a state that it reaches.
+  struct {
+    Buffer<int> sources, dests, arcs;  // [epsilon arc between two nodes]
+    Buffer<int> origins;  // The nodes at which closures begin.
+    Buffer<int> node_of, arc_of;  // [output arc] -> where it leaves its closure, and by which input arc
+    int num_nodes = 0;
+  } closures;
+
+  EpsilonRemoval(bool may_fold_back, bool lists_closures)
+      : may_fold_back_(may_fold_back && !lists_closures), lists_closures_(lists_closures) {}
+
   void add(const Automaton& fsa) {
     in_ = fsa;
     numbers_.assign(fsa.num_states, -1);
-    states_.clear();
     if (fsa.num_states) {
       forward_.reset(fsa.num_states), back_.reset(fsa.num_states);
       choose_directions();
-      number_of(0);
+      number_states();
     }
-    for (size_t i = 0; i < states_.size(); ++i) {
-      expand(states_[i]);
+    for (int state = 0; state < fsa.final_state(); ++state) {
+      if (numbers_[state] < 0) continue;
+      expand(state);
       out.end_state();
     }
     out.end_automaton();
@@ -107,45 +121,75 @@ class EpsilonRemoval {
         back += entering[state];
         forward += labelled[in_.dests[arc]];
       }
-      folds_back_[state] = back < forward;
+      folds_back_[state] = may_fold_back_ && back < forward;
     }
     has_labelled_arc_.assign(labelled.begin(), labelled.end());
   }
 
-  int number_of(int state) {
-    if (numbers_[state] < 0) {
-      numbers_[state] = int(states_.size());
-      states_.push_back(state);
+  // Calls `visit(entry of back_)` for each state in which a labelled arc into `state` may end.
+  template <class Visit>
+  void each_landing(int state, Visit visit) {
+    back_.find(in_, state, [&](int other) { return folds_back_[other]; });
+    for (size_t entry = 0; entry < back_.entries.size(); ++entry) {
+      const int dest = back_.entries[entry].state;
+      if (!folds_back_[dest] || has_labelled_arc_[dest]) visit(int(entry));  // Otherwise it is a dead end.
     }
-    return numbers_[state];
+  }
+
+  void number_states() {
+    std::vector<bool> entered(in_.num_states);
+    for (int arc = in_.begin(0); arc < in_.begin(in_.num_states); ++arc)
+      if (in_.labels[arc] != 0) entered[in_.dests[arc]] = true;
+    numbers_[0] = 0;
+    for (int state = 0; state < in_.num_states; ++state)
+      if (entered[state]) each_landing(state, [&](int entry) { numbers_[back_.entries[entry].state] = 0; });
+    int count = 0;
+    for (int& number : numbers_)
+      if (number == 0) number = count++;
   }
 
   void expand(int state) {
     forward_.find(in_, state, [&](int) { return !folds_back_[state]; });
-    for (size_t before = 0; before < forward_.entries.size(); ++before) {
+    in_order_.resize(forward_.entries.size());
+    std::iota(in_order_.begin(), in_order_.end(), 0);
+    std::sort(in_order_.begin() + 1, in_order_.end(),
+              [&](int a, int b) { return forward_.entries[a].state < forward_.entries[b].state; });
+    for (int before : in_order_) {
       const int source = forward_.entries[before].state;
       for (int arc = in_.begin(source); arc < in_.end(source); ++arc) {
-        const int label = in_.labels[arc];
-        if (label == 0) continue;
-        back_.find(in_, in_.dests[arc], [&](int other) { return folds_back_[other]; });
-        for (size_t after = 0; after < back_.entries.size(); ++after) {
-          const int dest = back_.entries[after].state;
-          if (folds_back_[dest] && !has_labelled_arc_[dest]) continue;  // It would be a dead end.
-          out.add_arc(label == -1 ? -1 : number_of(dest), label);
-          forward_.append_path(int(before), arc_map.values);
+        if (lists_closures_) list_in_closure(before, arc);
+        if (in_.labels[arc] == 0) continue;
+        each_landing(in_.dests[arc], [&](int after) {
+          out.add_arc(numbers_[back_.entries[after].state], in_.labels[arc]);
+          forward_.append_path(before, arc_map.values);
           arc_map.values.push(arc);
-          back_.append_path(int(after), arc_map.values);
+          back_.append_path(after, arc_map.values);
           arc_map.end_row();
-        }
+        });
       }
+    }
+    if (!lists_closures_) return;
+    closures.origins.push(closures.num_nodes);
+    if (__builtin_add_overflow(closures.num_nodes, forward_.entries.size(), &closures.num_nodes))
+      throw std::runtime_error("remove_epsilon: the epsilon closures have too many states");
+  }
+
+  void list_in_closure(int entry, int arc) {
+    if (in_.labels[arc] != 0) {
+      closures.node_of.push(closures.num_nodes + entry), closures.arc_of.push(arc);
+    } else if (in_.scores[arc] != -INFINITY) {
+      closures.sources.push(closures.num_nodes + entry);
+      closures.dests.push(closures.num_nodes + forward_.entry_of[in_.dests[arc]]);
+      closures.arcs.push(arc);
     }
   }
 
+  const bool may_fold_back_, lists_closures_;
   Automaton in_;
   Closure forward_, back_;
   std::vector<bool> folds_back_, has_labelled_arc_;  // [input state]
   std::vector<int> numbers_;  // [input state] -> output state, or -1
-  std::vector<int> states_;  // [output state] -> input state
+  std::vector<int> in_order_;  // The entries of `forward_`, by state.
 };
 
 }  // namespace fsa::host

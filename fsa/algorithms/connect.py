@@ -24,7 +24,8 @@ def accessible(structure: Structure) -> Tensor:
     return _reached(structure, structure.graphs, from_final=False)
 
 
-def _useful(structure: Structure) -> Tensor:
+def useful_states(structure: Structure) -> Tensor:
+    """[state] whether it lies on a path from the start to the final state."""
     return (accessible(structure) & _reached(structure, group_entering(structure)[0], from_final=True)).bool()
 
 
@@ -34,7 +35,7 @@ def connect(fsa: Fsa) -> Fsa:
 
     An automaton with no such path becomes empty, and a connected input is returned itself.
     """
-    useful = fsa._structure.derived(_useful)
+    useful = fsa._structure.derived(useful_states)
     if useful.all():
         return fsa
     return from_arc_map(fsa, *renumber(fsa._structure, true_positions(useful)))

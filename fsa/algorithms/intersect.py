@@ -17,21 +17,36 @@ def _side(fsa: Fsa, chosen: Tensor) -> Side:
     return Side(fsa._structure, fsa.labels, fsa.properties, chosen)
 
 
+def _b_origin(b: Fsa, found: Product, without: tuple[str, ...] = ()) -> Origin:
+    return Origin(b, found.b_map, without, detours=found.backoffs)
+
+
 def _intersection(a: Fsa, b: Fsa, found: Product, ret_arc_maps: bool) -> Any:
-    result = carry(found.structure, found.labels, Origin(a, found.a_map), Origin(b, found.b_map))
+    result = carry(found.structure, found.labels, Origin(a, found.a_map), _b_origin(b, found))
     return (result, found.a_map.clone(), found.b_map.clone()) if ret_arc_maps else result
 
 
 @algorithm
-def intersect(a_fsa: Fsa, b_fsa: Fsa, treat_epsilons_specially: bool = True, ret_arc_maps: bool = False) -> Any:
+def intersect(
+    a_fsa: Fsa,
+    b_fsa: Fsa,
+    treat_epsilons_specially: bool = True,
+    ret_arc_maps: bool = False,
+    *,
+    backoff_label: int | None = None,
+) -> Any:
     """An automaton with one path for each pair of paths that have the same labels, their scores added.
 
     Batches pair off, or one of size 1 serves all. Without `treat_epsilons_specially`, 0 is an ordinary
     label; with it, inputs that have epsilons are intersected on the CPU. With `ret_arc_maps`, returns
     (result, a's arc map, b's arc map), in which -1 means that this side did not move.
+
+    With `backoff_label`, which may be 0, b's arcs of that label are failure arcs, as in a language model:
+    b follows them only until a state has the label that a reads, or can end. Their scores and float
+    attributes are added to those of the arc that then matches. Runs on the CPU.
     """
     (a_chosen, b_chosen), batched = paired(a_fsa=a_fsa, b_fsa=b_fsa)
-    found = product(_side(a_fsa, a_chosen), _side(b_fsa, b_chosen), batched, treat_epsilons_specially)
+    found = product(_side(a_fsa, a_chosen), _side(b_fsa, b_chosen), batched, treat_epsilons_specially, backoff_label)
     return _intersection(a_fsa, b_fsa, found, ret_arc_maps)
 
 
@@ -54,7 +69,14 @@ def intersect_device(
 
 
 @algorithm
-def compose(a_fsa: Fsa, b_fsa: Fsa, treat_epsilons_specially: bool = True, inner_labels: str | None = None) -> Fsa:
+def compose(
+    a_fsa: Fsa,
+    b_fsa: Fsa,
+    treat_epsilons_specially: bool = True,
+    inner_labels: str | None = None,
+    *,
+    backoff_label: int | None = None,
+) -> Fsa:
     """Feed the `aux_labels` of a into the `labels` of b; otherwise as `intersect`.
 
     The result has a's `labels`, and b's `aux_labels`, or its `labels` if b is an acceptor.
@@ -64,7 +86,7 @@ def compose(a_fsa: Fsa, b_fsa: Fsa, treat_epsilons_specially: bool = True, inner
     survey_of(a_fsa)  # Raises if an edit has left its labels invalid
     outputs = fit_labels(a_fsa, plain_aux_labels(a_fsa, "compose"), "aux_labels")
     a = Side(a_fsa._structure, outputs, survey(a_fsa._structure, outputs).bits, a_chosen)
-    found = product(a, _side(b_fsa, b_chosen), batched, treat_epsilons_specially)
+    found = product(a, _side(b_fsa, b_chosen), batched, treat_epsilons_specially, backoff_label)
 
     matched_as = [inner_labels] if inner_labels else []
     if not hasattr(b_fsa, "aux_labels"):
@@ -74,7 +96,7 @@ def compose(a_fsa: Fsa, b_fsa: Fsa, treat_epsilons_specially: bool = True, inner
         found.structure,
         gather(a_fsa.labels, found.a_map),
         Origin(a_fsa, found.a_map, without=("aux_labels", "aux_labels_sym")),
-        Origin(b_fsa, found.b_map, without=("labels_sym",)),
+        _b_origin(b_fsa, found, without=("labels_sym",)),
     )
     for i, name in enumerate(matched_as):
         setattr(result, name, found.labels.clone() if i else found.labels)

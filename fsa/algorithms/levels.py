@@ -37,16 +37,29 @@ def _find_levels(structure: Structure) -> Levels:
     return levels
 
 
+def is_acyclic(structure: Structure) -> bool:
+    return not structure.derived(_find_levels).cycles.any()
+
+
+def name_member(structure: Structure, fsa: int) -> str:
+    return f"automaton {fsa}" if structure.batched else "the automaton"
+
+
+def name_cycle(states: list[int]) -> str:
+    lowest = states.index(min(states))
+    states = states[lowest:] + states[:lowest]
+    shown = [*states[:_MAX_STATES_SHOWN], *(["..."] if len(states) > _MAX_STATES_SHOWN else []), states[0]]
+    return " -> ".join(map(str, shown))
+
+
 def levels_of(structure: Structure, operation: str, allow_self_loops: bool = False) -> Levels:
     """Levels such that every arc leads to a later one, or a ValueError that names a cycle."""
     levels = structure.derived(_find_levels)
     cyclic = levels.cycles & (_LONGER_CYCLE if allow_self_loops else _LONGER_CYCLE | _SELF_LOOP)
     if cyclic.any():
         fsa = first_true(cyclic)
-        cycle = _find_cycle(structure, levels, fsa)
-        shown = [*cycle[:_MAX_STATES_SHOWN], *(["..."] if len(cycle) > _MAX_STATES_SHOWN else []), cycle[0]]
-        which = f"automaton {fsa}" if structure.batched else "the automaton"
-        raise ValueError(f"{operation} needs acyclic input, but {which} has the cycle {' -> '.join(map(str, shown))}")
+        cycle = name_cycle(_find_cycle(structure, levels, fsa))
+        raise ValueError(f"{operation} needs acyclic input, but {name_member(structure, fsa)} has the cycle {cycle}")
     return levels
 
 
@@ -63,6 +76,4 @@ def _find_cycle(structure: Structure, levels: Levels, fsa: int) -> list[int]:
     while state not in walked:
         walked[state] = len(walked)
         state = previous[state]
-    cycle = list(walked)[walked[state] :][::-1]
-    lowest = cycle.index(min(cycle))
-    return cycle[lowest:] + cycle[:lowest]
+    return list(walked)[walked[state] :][::-1]

@@ -1,15 +1,16 @@
 """The structure of an intersection: which arcs of two automata go together."""
 
+import operator
 from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
 from fsa.algorithms.arc_sort import sorted_arcs
-from fsa.algorithms.host import built_from_host, from_host, to_host
+from fsa.algorithms.host import built_from_host, from_host, rows_from_host, to_host
 from fsa.core import properties
 from fsa.core.structure import Structure
-from ragged import _native
+from ragged import RaggedTensor, _native
 from ragged.indexes import MAX_ELEMENTS, check_size, empty_ints, gather, ranges, splits_from_sizes
 from ragged.launch import launch, teams_for
 from ragged.ops.sort import sort_keys_
@@ -46,20 +47,34 @@ class Product(NamedTuple):
     labels: Tensor  # Those that were matched.
     a_map: Tensor  # [arc] -> input arc, or -1 where that side did not move
     b_map: Tensor
+    backoffs: RaggedTensor | None = None  # [arc][arc by which b backed off before it]
 
 
-def product(a: Side, b: Side, batched: bool, treat_epsilons_specially: bool) -> Product:
+def product(
+    a: Side, b: Side, batched: bool, treat_epsilons_specially: bool, backoff_label: int | None = None
+) -> Product:
     """Every pair of states that the two starts reach together, whether or not it leads on to the end."""
-    on_host = treat_epsilons_specially and (a.has_epsilons or b.has_epsilons)
-    result = (_with_epsilons if on_host else _without_epsilons)(a, b, batched)
+    if backoff_label is not None and not 0 <= operator.index(backoff_label) <= MAX_ELEMENTS:
+        raise ValueError(f"backoff_label must be a label, 0 or more, not {backoff_label}")
+    if backoff_label is not None and not treat_epsilons_specially:
+        raise ValueError("backoff_label needs treat_epsilons_specially=True")
+    if backoff_label is not None or (treat_epsilons_specially and (a.has_epsilons or b.has_epsilons)):
+        result = _on_host(a, b, batched, backoff_label)
+    else:
+        result = _without_epsilons(a, b, batched)
     return result._replace(a_map=a.unsorted(result.a_map), b_map=b.unsorted(result.b_map))
 
 
-def _with_epsilons(a: Side, b: Side, batched: bool) -> Product:
+def _on_host(a: Side, b: Side, batched: bool, backoff_label: int | None) -> Product:
     device = a.structure.device
     pairs = list(zip(a.chosen.tolist(), b.chosen.tolist()))
-    built, a_map, b_map = _native.intersect(to_host(a.structure, a.labels), to_host(b.structure, b.labels), pairs)
-    return Product(*built_from_host(built, batched, device), from_host(a_map, device), from_host(b_map, device))
+    inputs = to_host(a.structure, a.labels), to_host(b.structure, b.labels)
+    built, a_map, b_map, backoffs = _native.intersect(*inputs, pairs, backoff_label)
+    result = Product(*built_from_host(built, batched, device), from_host(a_map, device), from_host(b_map, device))
+    if backoff_label is None:
+        return result
+    rows = rows_from_host(backoffs, device)
+    return result._replace(backoffs=rows.with_values(b.unsorted(rows.values)))
 
 
 def _without_epsilons(a: Side, b: Side, batched: bool) -> Product:

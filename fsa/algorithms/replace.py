@@ -33,7 +33,7 @@ def replace_fsa(src: Fsa, index: Fsa, symbol_begin_range: int = 1, ret_arc_map: 
 
     kept = true_positions(~replaced | (sizes > 0))
     dests = torch.where(replaced, room.first_inserted, room.dests) - room.starts
-    outer = Arcs(*(gather(column, kept) for column in (room.sources, dests, index.labels * ~replaced)), kept)
+    outer = Arcs(room.sources[kept], dests[kept], (index.labels * ~replaced)[kept], kept)
 
     owners = gather(copies.row_ids(1), copies.row_ids(2))  # [copied arc] -> index arc
     first, labels = gather(room.first_inserted, owners), gather(src.labels, src_arcs)

@@ -2,7 +2,7 @@
 
 from torch import Tensor
 
-from fsa.algorithms.path_scores import Sweep
+from fsa.algorithms.distances import state_totals
 from fsa.core.attributes import from_arc_map
 from fsa.core.entry import algorithm
 from fsa.core.fsa import Fsa
@@ -24,12 +24,13 @@ def chains(lengths: Tensor) -> Structure:
 
 @algorithm
 def shortest_path(fsa: Fsa, use_double_scores: bool = True) -> Fsa:
-    """The highest-scoring path of each acyclic automaton, as a chain; an empty automaton where there is none.
+    """The highest-scoring path of each automaton, as a chain; an empty automaton where there is none.
 
     Among tied arcs into a state, the later wins. Paths are always compared in float64.
+    Cyclic input is searched on the CPU; a cycle with a positive score on a path is a ValueError.
     """
     structure, device = fsa._structure, fsa.device
-    totals, best_arcs = Sweep(structure, log_semiring=False, backward=False, operation="shortest_path").run(fsa.scores)
+    totals, best_arcs = state_totals(fsa, "shortest_path")
     if (spoiled := gather(totals, structure.final_states()).isnan()).any():
         raise ValueError(f"shortest_path: a path of automaton {first_true(spoiled)} has a score that is NaN")
     paths, lengths = empty_ints(structure.num_states, device), empty_ints(structure.num_fsas, device)

@@ -83,7 +83,7 @@ def pack(arcs: RaggedArc) -> Tensor:
     structure, values = arcs._structure, arcs.values()
     if not structure.batched:
         return values
-    offsets = [structure.state_splits, gather(structure.arc_splits, structure.state_splits)]
+    offsets = [structure.state_splits, structure.fsa_arc_splits()]
     return torch.cat([values.new_tensor([structure.num_fsas, 0]), *offsets, values.flatten()])
 
 

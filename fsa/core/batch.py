@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 import ragged
+from fsa.core.arcs import pack
 from fsa.core.attributes import from_arc_map
 from fsa.core.entry import algorithm
 from fsa.core.fsa import Fsa, assemble
@@ -96,3 +97,9 @@ def paired(**inputs: Fsa) -> tuple[list[Tensor], bool]:
         raise ValueError(f"the batches must be of one size, or one of them of size 1, but have {listed}")
     chosen = [(zero_ints if size == 1 else count_up)(count, structures[0].device) for size in sizes]
     return chosen, any(structure.batched for structure in structures)
+
+
+@algorithm
+def to_tensor(fsa: Fsa) -> Tensor:
+    """The packed arcs, as `Fsa(arcs)` takes them. Attributes are left out."""
+    return pack(fsa.arcs)

@@ -63,6 +63,10 @@ class Structure:
         """[arc] -> its source, numbered across the batch."""
         return self.shape.row_ids(-1)
 
+    def fsa_arc_splits(self) -> Tensor:
+        """[fsa + 1] -> its first arc."""
+        return gather(self.arc_splits, self.state_splits)
+
     def fsa_of_states(self) -> Tensor:
         return self.batch_shape.row_ids(1)
 

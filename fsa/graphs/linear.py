@@ -1,19 +1,24 @@
-"""Automata with a single path."""
+"""Automata with a single path, or a single state."""
 
+import operator
 from collections.abc import Sequence
 from typing import Any
 
 import torch
 
+from fsa.algorithms.self_loops import add_epsilon_self_loops
 from fsa.algorithms.shortest_path import chains
+from fsa.core.columns import from_columns
+from fsa.core.entry import algorithm
 from fsa.core.fsa import Fsa, assemble
 from fsa.core.structure import Structure
-from ragged import RaggedTensor
-from ragged.indexes import as_ints, count_up, first_true
+from ragged import RaggedTensor, from_row_ids
+from ragged.indexes import as_ints, check_size, count_up, first_true, gather, splits_from_sizes
 from ragged.launch import eager
+from ragged.shape import shape_of
 
 
-def _rows(labels: Any, device: torch.device | str | None, name: str) -> tuple[RaggedTensor, bool]:
+def label_rows(labels: Any, device: torch.device | str | None, name: str) -> tuple[RaggedTensor, bool]:
     """[fsa][label], and whether the caller gave a batch."""
     batched = isinstance(labels, RaggedTensor) or (len(labels) > 0 and isinstance(labels[0], (list, tuple)))
     rows = labels if isinstance(labels, RaggedTensor) else RaggedTensor(labels if batched else [list(labels)])
@@ -31,7 +36,7 @@ def _with_final_labels(rows: RaggedTensor) -> torch.Tensor:
 @eager
 def linear_fsa(labels: Sequence[Any] | RaggedTensor, device: torch.device | str | None = None) -> Fsa:
     """The acceptor of one sequence of labels, or a batch of them for nested lists or a RaggedTensor."""
-    rows, batched = _rows(labels, device, "labels")
+    rows, batched = label_rows(labels, device, "labels")
     if (negative := rows.values < 0).any():
         raise ValueError(f"labels must be 0 or more, but one is {rows.values[first_true(negative)]}")
     structure = chains(rows.shape.row_splits(1).diff() + 1)
@@ -45,8 +50,50 @@ def linear_fsa(labels: Sequence[Any] | RaggedTensor, device: torch.device | str 
 def linear_fst(labels: Sequence[Any], aux_labels: Sequence[Any]) -> Fsa:
     """`linear_fsa`, with an aux label for each label."""
     fst = linear_fsa(labels)
-    rows, _ = _rows(aux_labels, fst.device, "aux_labels")
+    rows, _ = label_rows(aux_labels, fst.device, "aux_labels")
     if not torch.equal(rows.shape.row_splits(1).diff() + 2, fst._structure.state_splits.diff()):
         raise ValueError("labels and aux_labels must have the same lengths")
     fst.aux_labels = _with_final_labels(rows)
     return fst
+
+
+def _without_epsilons(fsas: Fsa) -> Fsa:
+    """The chains of these chains' labels above 0, with no scores or attributes."""
+    rows = RaggedTensor(shape_of([fsas._structure.fsa_arc_splits()], fsas.num_arcs), fsas.labels).remove_values_leq(0)
+    if (fsas._structure.arc_splits.diff() > 1).any() or (
+        fsas._structure.batch_dests() != fsas._structure.sources() + 1
+    ).any():
+        raise ValueError("the input must be linear: each state has one arc, to the next")
+    result = linear_fsa(rows)
+    return result if fsas._structure.batched else result[0]
+
+
+@algorithm
+def linear_fsa_with_self_loops(fsas: Fsa) -> Fsa:
+    """The labels of linear automata, without epsilons, and with an epsilon self-loop at each state. Scores are 0."""
+    return add_epsilon_self_loops(_without_epsilons(fsas))
+
+
+@algorithm
+def linear_fst_with_self_loops(fsts: Fsa) -> Fsa:
+    """`linear_fsa_with_self_loops` with ragged `aux_labels`: those of an epsilon go to the next arc that stays."""
+    result, aux_labels = _without_epsilons(fsts), fsts.aux_labels
+    rows = (
+        RaggedTensor(aux_labels[:, None]) if isinstance(aux_labels, torch.Tensor) else aux_labels
+    ).remove_values_leq(0)
+    fsas, stays = fsts._structure.fsa_of_arcs(), fsts.labels != 0
+    stayed = splits_from_sizes(stays)[0]
+    offsets = result._structure.fsa_arc_splits() - gather(stayed, fsts._structure.fsa_arc_splits())
+    new_arcs = stayed[:-1] + gather(offsets, fsas)  # [old arc]
+    result.aux_labels = from_row_ids(rows.values, gather(new_arcs, rows.shape.row_ids(1)), result.num_arcs)
+    return add_epsilon_self_loops(result)
+
+
+@eager
+def trivial_graph(max_token: int, device: torch.device | str | None = None) -> Fsa:
+    """A transducer that copies any sequence of the tokens 1 to `max_token`."""
+    if operator.index(max_token) < 0:
+        raise ValueError(f"max_token must be 0 or more, not {max_token}")
+    labels = count_up(check_size(max_token + 1, "arcs"), torch.device(device or "cpu")) + 1
+    labels[-1] = -1
+    return from_columns(2, torch.zeros_like(labels), labels == -1, labels, {"aux_labels": labels})

@@ -22,6 +22,7 @@ def tour(device):
     exact = fsa.intersect_dense(graphs, dense(log_probs, [3, 2]), 100.0)
     pairs = fsa.top_sort(fsa.connect(fsa.intersect(exact, fsa.linear_fsa([[1, 2, 0], [2, 0]], device), False)))
     results = [lattice.arcs_as_tensor() for lattice in (pruned, exact, pairs, fsa.shortest_path(exact))]
+    results.append(fsa.random_paths(exact, True, 5).values)
     for log_semiring in (False, True):
         loss = exact.get_arc_post(True, log_semiring).exp().sum() + pruned.get_tot_scores(True, log_semiring).sum()
         results += [loss, *torch.autograd.grad(loss, log_probs, retain_graph=True)]

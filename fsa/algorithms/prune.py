@@ -1,0 +1,51 @@
+"""Dropping unlikely arcs."""
+
+import torch
+
+from fsa.algorithms.connect import connect
+from fsa.algorithms.distances import state_totals, totals_to_end
+from fsa.algorithms.renumber import renumber
+from fsa.algorithms.rewire import keep_arcs, kept_arcs
+from fsa.core.attributes import from_arc_map
+from fsa.core.entry import algorithm
+from fsa.core.fsa import Fsa
+from ragged.indexes import first_true, gather, true_positions
+
+_ROUNDING = 1e-12  # Relative to the sums, which add a path's scores in different orders.
+
+
+@algorithm
+def prune(fsa: Fsa, beam: float) -> Fsa:
+    """Keep the arcs on a path that scores within `beam` of the best, and the states that they join.
+
+    Cyclic input is scored on the CPU.
+    """
+    if not beam >= 0:
+        raise ValueError(f"beam must be 0 or more, not {beam}")
+    structure = fsa._structure
+    to_end, _, totals = totals_to_end(fsa, "prune")
+    before, after = gather(state_totals(fsa, "prune")[0], structure.sources()), gather(to_end, structure.batch_dests())
+    through = before + fsa.scores.detach() + after
+    floors = gather(totals, structure.fsa_of_arcs()) - beam - _ROUNDING * (before.abs() + after.abs() + 1)
+    return connect(keep_arcs(fsa, (through >= floors) & through.isfinite()))
+
+
+@algorithm
+def prune_on_arc_post(fsas: Fsa, threshold_prob: float, use_double_scores: bool = True) -> Fsa:
+    """Keep the arcs of acyclic automata whose posterior is at least `threshold_prob`, and the states that they touch.
+
+    The result need not be connected. Posteriors are always computed in float64.
+    """
+    if not 0 <= threshold_prob <= 1:
+        raise ValueError(f"threshold_prob must be from 0 to 1, not {threshold_prob}")
+    with torch.no_grad():
+        posteriors = fsas.get_arc_post(use_double_scores=True, log_semiring=True)
+    if (spoiled := posteriors.isnan()).any():
+        raise ValueError(f"prune_on_arc_post: a path through arc {first_true(spoiled)} has a score that is NaN or +inf")
+    structure, arcs = kept_arcs(fsas._structure, posteriors.exp() >= threshold_prob * (1 - 1e-9))
+    touched = structure.arc_splits.diff() > 0
+    touched[structure.batch_dests()] = True
+    has_arcs = structure.fsa_arc_splits().diff() > 0
+    touched[torch.cat([structure.start_states()[has_arcs], structure.final_states()[has_arcs]])] = True
+    structure, arc_map = renumber(structure, true_positions(touched))
+    return from_arc_map(fsas, structure, gather(arcs, arc_map))

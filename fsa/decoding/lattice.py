@@ -1,0 +1,40 @@
+"""k2's two shorthands for decoding."""
+
+import torch
+from torch import Tensor
+
+from fsa.algorithms.beam_search import intersect_dense_pruned
+from fsa.algorithms.shortest_path import shortest_path
+from fsa.core.dense import DenseFsaVec
+from fsa.core.entry import algorithm
+from fsa.core.fsa import Fsa
+from ragged.indexes import as_ints, count_up
+
+
+@algorithm
+def get_lattice(
+    log_prob: Tensor,
+    log_prob_len: Tensor,
+    decoding_graph: Fsa,
+    search_beam: float = 20,
+    output_beam: float = 8,
+    min_active_states: int = 30,
+    max_active_states: int = 10000,
+    subsampling_factor: int = 1,
+) -> Fsa:
+    """`intersect_dense_pruned` for [utterance][frame][class] log-probabilities and their lengths.
+
+    A length may pass the end by less than `subsampling_factor`.
+    """
+    lengths = as_ints(log_prob_len, "log_prob_len").cpu()
+    if len(lengths) != len(log_prob):
+        raise ValueError(f"log_prob_len needs an entry for each of {len(log_prob)} utterances, but has {len(lengths)}")
+    segments = torch.stack([count_up(len(lengths), lengths.device), torch.zeros_like(lengths), lengths], 1)
+    dense = DenseFsaVec(log_prob, segments, allow_truncate=subsampling_factor - 1)
+    return intersect_dense_pruned(decoding_graph, dense, search_beam, output_beam, min_active_states, max_active_states)
+
+
+@algorithm
+def one_best_decoding(lattice: Fsa, use_double_scores: bool = True) -> Fsa:
+    """`shortest_path`."""
+    return shortest_path(lattice, use_double_scores)

@@ -1,0 +1,49 @@
+"""Random automata for tests, drawn from torch's generator."""
+
+import torch
+
+from fsa.core.batch import create_fsa_vec
+from fsa.core.columns import from_columns
+from fsa.core.fsa import Fsa
+from ragged.indexes import check_size
+from ragged.launch import eager
+
+_HIGHEST_SCORE = 10
+
+
+def _between(lowest: int, highest: int, name: str) -> int:
+    if not 0 <= lowest <= highest:
+        raise ValueError(f"min_{name} must be from 0 to max_{name}, but they are {lowest} and {highest}")
+    return int(torch.randint(lowest, check_size(highest, name) + 1, (), device="cpu"))
+
+
+@eager
+def random_fsa(acyclic: bool = True, max_symbol: int = 50, min_num_arcs: int = 0, max_num_arcs: int = 1000) -> Fsa:
+    """An automaton with labels from 0 to `max_symbol` and scores from 0 to 10. It need not have a path.
+
+    With `acyclic`, it is top-sorted too.
+    """
+    if not 0 <= max_symbol < 2**31:
+        raise ValueError(f"max_symbol must be a label, 0 or more, not {max_symbol}")
+    num_arcs = _between(min_num_arcs, max_num_arcs, "num_arcs")
+    final_state = _between(1, num_arcs // 2 + 1, "num_states")
+    sources = torch.randint(final_state, (num_arcs,), device="cpu")
+    lowest = sources + 1 if acyclic else 0
+    dests = lowest + torch.randint(2**62, (num_arcs,), device="cpu") % (final_state + 1 - lowest)
+    labels = torch.randint(max_symbol + 1, (num_arcs,), device="cpu").masked_fill_(dests == final_state, -1)
+    scores = torch.rand(num_arcs, dtype=torch.float32, device="cpu") * _HIGHEST_SCORE
+    return from_columns(final_state + 1 if num_arcs else 0, sources, dests, labels, {"scores": scores})
+
+
+@eager
+def random_fsa_vec(
+    min_num_fsas: int = 1,
+    max_num_fsas: int = 1000,
+    acyclic: bool = True,
+    max_symbol: int = 50,
+    min_num_arcs: int = 0,
+    max_num_arcs: int = 1000,
+) -> Fsa:
+    """A batch of `random_fsa`."""
+    count = _between(min_num_fsas, max_num_fsas, "num_fsas")
+    return create_fsa_vec([random_fsa(acyclic, max_symbol, min_num_arcs, max_num_arcs) for _ in range(count)])
