@@ -55,7 +55,15 @@ native = Pybind11Extension(
     depends=["cuda/arguments.h", *map(str, HEADERS)],
     cxx_std=17,
     # Fused multiply-add would round differently from one build to the next, and so move beams' edges.
-    extra_compile_args=["-O3", "-ffp-contract=off", "-fno-math-errno", "-fno-wrapv"],
+    # With errno and traps out of the way, which changes no value, loops that select can be vectorised.
+    extra_compile_args=[
+        "-O3",
+        "-ffp-contract=off",
+        "-fno-math-errno",
+        "-fno-trapping-math",
+        "-fno-wrapv",
+        "-fopenmp-simd",
+    ],
 )
 
 with ParallelCompile():
