@@ -48,6 +48,8 @@ from fsa.io.arpa import NgramModel, read_arpa
 from fsa.io.draw import to_dot
 from fsa.io.saved import load, save
 from fsa.io.text import to_str, to_str_simple
+from fsa.losses.expected_errors import MWERLoss, expected_error_loss, mwer_loss
+from fsa.losses.nbest import Nbest
 from ragged import RaggedShape, RaggedTensor
 from ragged.indexes import index_select
 
@@ -56,6 +58,8 @@ __all__ = [
     "DeterminizeWeightPushingType",
     "Fsa",
     "Lexicon",
+    "MWERLoss",
+    "Nbest",
     "NgramModel",
     "RaggedShape",
     "RaggedTensor",
@@ -77,6 +81,7 @@ __all__ = [
     "entropy",
     "expand_ragged_attributes",
     "expected_cost",
+    "expected_error_loss",
     "fsa_properties",
     "get_aux_labels",
     "get_best_matching_stats",
@@ -100,6 +105,7 @@ __all__ = [
     "linear_fst_with_self_loops",
     "load",
     "minimize",
+    "mwer_loss",
     "one_best_decoding",
     "project",
     "properties_to_str",

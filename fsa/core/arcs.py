@@ -6,8 +6,9 @@ import torch
 from torch import Tensor
 
 from fsa.core.structure import Structure
+from ragged import text
 from ragged.indexes import first_true, gather, splits_from_ids
-from ragged.shape import RaggedShape, check_index, checked_shape, slice_rows
+from ragged.shape import RaggedShape, check_index, checked_shape, layers_of, slice_rows
 
 _MAX_UNUSED_STATES = 1 << 24  # A corrupt state number must not ask for gigabytes.
 
@@ -71,6 +72,11 @@ class RaggedArc:
 
     def is_cuda(self) -> bool:
         return self._labels.is_cuda
+
+    def __str__(self) -> str:
+        rows = zip(self.values()[:, :3].tolist(), self._scores.tolist())
+        arcs = [f"{source} {dest} {label} {score:g}" for (source, dest, label), score in rows]
+        return text.spaced(text.nest([splits.tolist() for splits in layers_of(self.shape())], arcs))
 
     def __eq__(self, other: object) -> bool:
         if not isinstance(other, RaggedArc):

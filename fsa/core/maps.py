@@ -13,6 +13,13 @@ def compose_arc_maps(step1_arc_map: Tensor, step2_arc_map: Tensor) -> Tensor:
     return index_select(as_ints(step1_arc_map, "step1_arc_map"), step2_arc_map, -1)
 
 
+def values_along(per_arc: Tensor | RaggedTensor, paths: RaggedTensor) -> RaggedTensor:
+    """For each innermost row of arcs, the positive values of an integer attribute along it."""
+    if isinstance(per_arc, Tensor):
+        return index(per_arc, paths).remove_values_leq(0)
+    return per_arc.index(paths).remove_axis(paths.num_axes - 1).remove_values_leq(0)
+
+
 @eager
 def index_add(index: Tensor, value: Tensor, in_out: Tensor) -> None:
     """Add each `value[i]` to `in_out[index[i]]`, in place, except where the index is -1."""

@@ -1,0 +1,95 @@
+"""Losses that count the errors of a lattice's paths, each weighted by its probability."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from fsa.algorithms.expectation import expected_cost
+from fsa.algorithms.levels import levels_of
+from fsa.core.entry import algorithm
+from fsa.core.fsa import Fsa
+from fsa.graphs.levenshtein import levenshtein_alignment, levenshtein_graph
+from fsa.graphs.linear import label_rows
+from fsa.losses.nbest import Nbest
+from fsa.losses.reduction import check_reduction, reduced
+from ragged import RaggedTensor
+from ragged.indexes import first_true, gather
+
+Rows = Sequence[Sequence[int]] | RaggedTensor
+
+
+def _references(rows: Rows, lattice: Fsa, name: str) -> RaggedTensor:
+    references, _ = label_rows(rows if len(rows) else RaggedTensor([[0]])[:0], lattice.device, name)
+    if references.dim0 != (count := lattice._structure.num_fsas):
+        raise ValueError(f"{name} needs a row for each of {count} lattices, but has {references.dim0}")
+    return references
+
+
+@algorithm
+def mwer_loss(
+    lattice: Fsa,
+    ref_texts: Rows,
+    nbest_scale: float = 0.5,
+    num_paths: int = 200,
+    temperature: float = 1.0,
+    use_double_scores: bool = True,
+    reduction: str = "sum",
+) -> Any:
+    """The expected word errors among the paths of `Nbest.from_lattice`, with their scores divided by `temperature`.
+
+    Each path contributes its edit distance from the reference, times its share of the list's probability.
+    A `reduction` of "none" gives these as [utterance][path], and "mean" averages them over all paths.
+    """
+    check_reduction(reduction)
+    if not temperature > 0:
+        raise ValueError(f"temperature must be positive, not {temperature}")
+    references = levenshtein_graph(_references(ref_texts, lattice, "ref_texts"))
+    nbest = Nbest.from_lattice(lattice, num_paths, use_double_scores, nbest_scale)
+    alignments = levenshtein_alignment(references, nbest.build_levenshtein_graphs(), nbest.shape.row_ids(1))
+    errors = -alignments.get_tot_scores(True, False).round()
+    scores = RaggedTensor(nbest.shape, nbest.fsa.get_tot_scores(True, False) / temperature)
+    losses = (scores.softmax().values * errors).to(torch.float64 if use_double_scores else torch.float32)
+    return RaggedTensor(nbest.shape, losses) if reduction == "none" else reduced(losses, reduction)
+
+
+class MWERLoss(torch.nn.Module):
+    """`mwer_loss` as a module."""
+
+    def __init__(self, temperature: float = 1.0, use_double_scores: bool = True, reduction: str = "sum") -> None:
+        super().__init__()
+        check_reduction(reduction)
+        self.temperature, self.use_double_scores, self.reduction = temperature, use_double_scores, reduction
+
+    def forward(self, lattice: Fsa, ref_texts: Rows, nbest_scale: float, num_paths: int) -> Any:
+        options = self.temperature, self.use_double_scores, self.reduction
+        return mwer_loss(lattice, ref_texts, nbest_scale, num_paths, *options)
+
+
+@algorithm
+def expected_error_loss(
+    lattices: Fsa, alignments: Rows, *, attribute: str = "labels", reduction: str = "sum"
+) -> Tensor:
+    """The expected number of frames at which a path differs from the reference, over every path (sMBR).
+
+    `lattices` come from a dense intersection, and `alignments` has a label for each of their frames. It is compared
+    with the arcs' `labels`, or with another integer `attribute`, such as phones. A lattice with no path gives 0.
+    """
+    check_reduction(reduction)
+    structure, references = lattices._structure, _references(alignments, lattices, "alignments")
+    levels = levels_of(structure, "expected_error_loss").level_of
+    frames, members = gather(levels, structure.sources()), structure.fsa_of_arcs()
+    if (skips := gather(levels, structure.batch_dests()) != frames + 1).any():
+        raise ValueError(f"the paths of lattice {members[first_true(skips)]} do not all take one arc for each frame")
+    splits, is_final = references.shape.row_splits(1), lattices.labels == -1
+    lengths = gather(splits.diff(), members)
+    if (misfit := torch.where(is_final, frames != lengths, frames >= lengths)).any():
+        member = int(members[first_true(misfit)])
+        raise ValueError(f"alignments[{member}] has {splits.diff()[member]} labels, but needs one for each frame")
+    values = getattr(lattices, attribute)
+    if not isinstance(values, Tensor) or values.shape != frames.shape:
+        raise ValueError(f"the attribute {attribute!r} must be a tensor with one label for each arc")
+    wanted = gather(references.values, (gather(splits, members) + frames).masked_fill_(is_final, -1))
+    errors = expected_cost(lattices, (values != wanted) & ~is_final, lattices.scores.dtype == torch.float64)
+    return reduced(errors, reduction)
