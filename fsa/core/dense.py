@@ -4,12 +4,15 @@ from __future__ import annotations
 
 import copy
 import math
+from collections.abc import Sequence
 
 import torch
 from torch import Tensor
 
+from ragged import RaggedShape, RaggedTensor
 from ragged.indexes import MAX_ELEMENTS, check_size, first_true, gather, ranges, splits_from_sizes
 from ragged.launch import eager
+from ragged.shape import shape_of
 
 
 class DenseFsaVec:
@@ -52,6 +55,13 @@ class DenseFsaVec:
         finals = torch.where(rows < 0, 0.0, -math.inf).to(self._log_probs.dtype)
         return torch.cat([finals[:, None], gather(self._log_probs.flatten(0, 1), rows, -math.inf)], dim=1)
 
+    @property
+    def dense_fsa_vec(self) -> DenseLayout:
+        return DenseLayout(self)
+
+    def __str__(self) -> str:
+        return self.dense_fsa_vec.to_str()
+
     def dim0(self) -> int:
         return len(self._duration)
 
@@ -68,6 +78,91 @@ class DenseFsaVec:
         moved = copy.copy(self)
         moved._log_probs = log_probs
         return moved
+
+
+class DenseLayout:
+    """How `DenseFsaVec.scores` is laid out: k2's inner `dense_fsa_vec`."""
+
+    def __init__(self, dense: DenseFsaVec) -> None:
+        self._dense = dense
+
+    def shape(self) -> RaggedShape:
+        """[segment][row of `scores`]"""
+        splits, total = splits_from_sizes(self._dense._duration + 1)
+        return shape_of([splits.to(self._dense.device)], total)
+
+    def dim0(self) -> int:
+        return self._dense.dim0()
+
+    def scores_dim1(self) -> int:
+        return self._dense._log_probs.shape[2] + 1
+
+    def to(self, device: torch.device | str) -> DenseLayout:
+        return DenseLayout(self._dense.to(device))
+
+    def to_str(self) -> str:
+        def listed(values: Tensor, form: str) -> str:
+            return "[ " + "".join(f"{value:{form}} " for value in values.tolist()) + "]\n"
+
+        shape, device = self.shape(), self._dense.device
+        return (
+            f"num_axes: 2\ndevice_type: k{device.type.title()}\n"
+            f"device_id: {-1 if device.index is None else device.index}\n"
+            f"row_splits1: {listed(shape.row_splits(1), 'd')}row_ids1: {listed(shape.row_ids(1), 'd')}"
+            f"scores:\n[{''.join(listed(row, 'g') for row in self._dense.scores.cpu())}]\n"
+        )
+
+
+NetworkOutput = DenseFsaVec | RaggedTensor | tuple[Tensor, Tensor | Sequence[int]]
+
+
+@eager
+def as_dense(output: NetworkOutput, name: str = "dense") -> DenseFsaVec:
+    """A DenseFsaVec from any form of a network's output. Errors call it `name`.
+
+    The other forms are a pair of [utterance][frame][class] log-probabilities and their lengths, and a
+    RaggedTensor, [utterance][frame], whose values are [frame][class].
+    """
+    if isinstance(output, DenseFsaVec):
+        return output
+    if isinstance(output, RaggedTensor):
+        if output.num_axes != 2 or output.values.ndim != 2:
+            raise ValueError(
+                f"{name} must be [utterance][frame] with values of [frame][class], "
+                f"but has {output.num_axes} axes and values of the shape {list(output.values.shape)}"
+            )
+        splits = output.shape.row_splits(1).cpu()
+        columns = [torch.zeros_like(splits[1:]), splits[:-1], splits.diff()]
+        return DenseFsaVec(output.values[None], torch.stack(columns, dim=1))
+    if not (isinstance(output, (tuple, list)) and len(output) == 2 and isinstance(output[0], Tensor)):
+        raise TypeError(
+            f"{name} must be a DenseFsaVec, a (log_probs, lengths) pair or a RaggedTensor, not {type(output).__name__}"
+        )
+    log_probs = output[0]
+    if log_probs.ndim != 3:
+        raise ValueError(f"log_probs must be [utterance][frame][class], not of the shape {list(log_probs.shape)}")
+    lengths = checked_lengths(output[1], len(log_probs), "lengths").cpu()
+    if (too_long := lengths > log_probs.shape[1]).any():
+        row = first_true(too_long)
+        raise ValueError(f"lengths[{row}] is {lengths[row]}, but log_probs has {log_probs.shape[1]} frames")
+    columns = [torch.arange(len(lengths), device="cpu"), torch.zeros_like(lengths), lengths]
+    return DenseFsaVec(log_probs, torch.stack(columns, dim=1))
+
+
+def checked_lengths(given: Tensor | Sequence[int], count: int, name: str) -> Tensor:
+    """A caller's length for each of `count` utterances, as int64."""
+    try:
+        lengths = given if isinstance(given, Tensor) else torch.as_tensor(given, device="cpu")
+    except (TypeError, ValueError, RuntimeError) as error:
+        raise TypeError(f"{name} must be a tensor or a list of integers: {error}") from error
+    if lengths.numel() and (lengths.is_floating_point() or lengths.is_complex() or lengths.dtype == torch.bool):
+        raise TypeError(f"{name} must be integers, not {lengths.dtype}")
+    if lengths.shape != (count,):
+        raise ValueError(f"{name} needs an entry for each of {count} utterances, not the shape {list(lengths.shape)}")
+    if (negative := lengths < 0).any():
+        row = first_true(negative)
+        raise ValueError(f"{name}[{row}] is {lengths[row]}, which is negative")
+    return lengths.long()
 
 
 def steps_of(dense: DenseFsaVec) -> tuple[Tensor, Tensor]:

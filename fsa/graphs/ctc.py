@@ -1,12 +1,17 @@
-"""The CTC topology."""
+"""The CTC topology, and the CTC graphs of transcripts."""
 
+import itertools
 import operator
+from collections.abc import Sequence
 
+import numpy as np
 import torch
 
 from fsa.core.columns import from_columns
-from fsa.core.fsa import Fsa
-from ragged.indexes import check_size, count_up
+from fsa.core.fsa import Fsa, assemble
+from fsa.core.structure import Structure
+from ragged import RaggedTensor
+from ragged.indexes import MAX_ELEMENTS, as_ints, check_size, count_up
 from ragged.launch import eager
 
 
@@ -34,3 +39,70 @@ def ctc_topo(max_token: int, modified: bool = False, device: torch.device | str 
         dests, labels = states.repeat(final_state), labels.repeat(final_state)
         aux_labels = labels.masked_fill(sources == dests, 0)
     return from_columns(final_state + 1, sources, dests, labels, {"aux_labels": aux_labels})
+
+
+@eager
+def ctc_graph(
+    symbols: Sequence[Sequence[int]] | RaggedTensor,
+    modified: bool = False,
+    device: torch.device | str | None = None,
+    *,
+    blank: int = 0,
+) -> Fsa:
+    """A batch of transducers, each from the frames that collapse to one transcript to its tokens.
+
+    State 2i is the blank before token i, and state 2i + 1 is that token. The `modified` form needs no
+    blank between equal tokens. Since 0 is epsilon in `aux_labels`, token 0 goes there by the number of
+    the `blank`. The default device is that of a RaggedTensor, or else the CPU.
+
+    >>> ctc_graph([[5]]).labels.tolist()
+    [0, 5, 0, 5, -1, 0, -1]
+    """
+    if not 0 <= operator.index(blank) <= MAX_ELEMENTS:
+        raise ValueError(f"blank must be the index of a class, not {blank}")
+    tokens, sizes = _flat_tokens(symbols)
+    check_size(5 * len(tokens) + 2 * len(sizes), "arcs")
+    if blank and (tokens == blank).any():  # As in k2, a transcript may hold 0 even where that is the blank.
+        raise ValueError(f"symbols holds the blank, {blank}")
+    columns = map(torch.from_numpy, _ctc_arcs(tokens, sizes, modified, blank))
+    state_splits, arc_splits, dests, labels, aux_labels = (column.int() for column in columns)
+    per_arc = {"scores": torch.zeros(len(labels), dtype=torch.float32, device="cpu"), "aux_labels": aux_labels}
+    graphs = assemble(Structure.of(state_splits, arc_splits, dests), labels, per_arc, {})
+    return graphs.to(device or (symbols.device if isinstance(symbols, RaggedTensor) else "cpu"))
+
+
+def _flat_tokens(symbols: Sequence[Sequence[int]] | RaggedTensor) -> tuple[np.ndarray, np.ndarray]:
+    """The tokens of all the transcripts, and how many each has."""
+    if isinstance(symbols, RaggedTensor):
+        if symbols.num_axes != 2:
+            raise ValueError(f"symbols must be [transcript][token], but has {symbols.num_axes} axes")
+        tokens = as_ints(symbols.values, "symbols").cpu().numpy()
+        sizes = symbols.shape.row_splits(1).diff().cpu().numpy()
+    else:
+        try:
+            sizes = np.fromiter(map(len, symbols), np.int64)
+            tokens = np.fromiter(map(operator.index, itertools.chain.from_iterable(symbols)), np.int64)
+        except (TypeError, OverflowError) as error:
+            raise TypeError(f"symbols must be a list of lists of token ids, or a RaggedTensor: {error}") from error
+    if (wrong := (tokens < 0) | (tokens > MAX_ELEMENTS)).any():
+        raise ValueError(f"symbols must be from 0 to {MAX_ELEMENTS}, but one is {tokens[wrong][0]}")
+    return tokens, sizes
+
+
+def _ctc_arcs(tokens: np.ndarray, sizes: np.ndarray, modified: bool, blank: int) -> list[np.ndarray]:
+    """State splits, arc splits, destinations, labels and aux labels. NumPy costs least on arrays so small."""
+    ends = np.cumsum(sizes + 1)
+    upcoming = np.insert(tokens, np.cumsum(sizes), -1)  # [pair of states] its token, or -1 for the final state
+    following = np.roll(upcoming, -1)
+    first = 2 * (np.arange(len(upcoming)) - np.repeat(ends - sizes - 1, sizes + 1))  # [pair] its blank state
+    blanks, zeros, is_token = np.full_like(upcoming, blank), np.zeros_like(upcoming), upcoming >= 0
+    skips = is_token & (modified | (upcoming != following))
+    # [pair][five arcs]: two leave the blank state, and three the token's.
+    exists = np.stack([np.ones_like(is_token), np.ones_like(is_token), is_token, is_token, skips], 1)
+    dests = first[:, None] + np.array([0, 1, 2, 1, 3])
+    labels = np.stack([blanks, upcoming, blanks, upcoming, following], 1)
+    named = np.where(upcoming == 0, blank, upcoming)
+    aux_labels = np.stack([zeros, named, zeros, zeros, np.roll(named, -1)], 1)
+    degrees = np.stack([zeros + 2, 2 * is_token + skips], 1)
+    splits = [np.concatenate([[0], counts]) for counts in (2 * ends, np.cumsum(degrees))]
+    return [*splits, dests[exists], labels[exists], aux_labels[exists]]
