@@ -30,7 +30,7 @@ from fsa.core.symbols import SymbolTable
 from fsa.decoding.lattice import get_lattice, one_best_decoding
 from fsa.decoding.matching import get_best_matching_stats
 from fsa.decoding.paths import get_aux_labels
-from fsa.graphs.ctc import ctc_topo
+from fsa.graphs.ctc import ctc_graph, ctc_topo
 from fsa.graphs.frames import convert_dense_to_fsa_vec
 from fsa.graphs.grammar import grammar_fsa
 from fsa.graphs.hlg import compile_hlg
@@ -76,6 +76,7 @@ __all__ = [
     "convert_dense_to_fsa_vec",
     "create_fsa_vec",
     "create_sparse",
+    "ctc_graph",
     "ctc_topo",
     "determinize",
     "entropy",

@@ -4,14 +4,12 @@ import torch
 
 from fsa.algorithms.connect import connect
 from fsa.algorithms.distances import state_totals, totals_to_end
-from fsa.algorithms.renumber import renumber
-from fsa.algorithms.rewire import keep_arcs, kept_arcs
-from fsa.core.attributes import from_arc_map
+from fsa.algorithms.rewire import keep_arcs
 from fsa.core.entry import algorithm
 from fsa.core.fsa import Fsa
-from ragged.indexes import first_true, gather, true_positions
+from ragged.indexes import first_true, gather
 
-_ROUNDING = 1e-12  # Relative to the sums, which add a path's scores in different orders.
+_ROUNDING = 1e-12  # Relative. Sums add a path's scores in different orders.
 
 
 @algorithm
@@ -32,9 +30,9 @@ def prune(fsa: Fsa, beam: float) -> Fsa:
 
 @algorithm
 def prune_on_arc_post(fsas: Fsa, threshold_prob: float, use_double_scores: bool = True) -> Fsa:
-    """Keep the arcs of acyclic automata whose posterior is at least `threshold_prob`, and the states that they touch.
+    """Keep the arcs of acyclic automata whose posterior is at least `threshold_prob`.
 
-    The result need not be connected. Posteriors are always computed in float64.
+    Every state stays, so follow with `connect`. Posteriors are always computed in float64.
     """
     if not 0 <= threshold_prob <= 1:
         raise ValueError(f"threshold_prob must be from 0 to 1, not {threshold_prob}")
@@ -42,10 +40,4 @@ def prune_on_arc_post(fsas: Fsa, threshold_prob: float, use_double_scores: bool 
         posteriors = fsas.get_arc_post(use_double_scores=True, log_semiring=True)
     if (spoiled := posteriors.isnan()).any():
         raise ValueError(f"prune_on_arc_post: a path through arc {first_true(spoiled)} has a score that is NaN or +inf")
-    structure, arcs = kept_arcs(fsas._structure, posteriors.exp() >= threshold_prob * (1 - 1e-9))
-    touched = structure.arc_splits.diff() > 0
-    touched[structure.batch_dests()] = True
-    has_arcs = structure.fsa_arc_splits().diff() > 0
-    touched[torch.cat([structure.start_states()[has_arcs], structure.final_states()[has_arcs]])] = True
-    structure, arc_map = renumber(structure, true_positions(touched))
-    return from_arc_map(fsas, structure, gather(arcs, arc_map))
+    return keep_arcs(fsas, posteriors.exp() >= threshold_prob * (1 - _ROUNDING))

@@ -15,10 +15,11 @@ def get_best_matching_stats(
 ) -> tuple[Tensor, Tensor, Tensor, Tensor]:
     """For each token, statistics of the scored tokens that share its longest history.
 
-    `tokens` is [sentence][token] or [utterance][sentence][token], with `eos` ending each sentence; a history runs on
-    into the utterance's earlier sentences. `counts` is 1 where `scores` is known, and otherwise both are 0. Returns the
-    mean, the variance, the number of scores behind them, and the history's length: at most `max_order`, which is also
-    what a match back to the start of the sentence gives. With no match, they are the whole utterance's, with 0 and 0.
+    `tokens` is [sentence][token] or [utterance][sentence][token], with `eos` ending each sentence. A history runs
+    on into the utterance's earlier sentences, and then meets one more `eos`. `counts` is 1 where `scores` is known,
+    and otherwise both are 0. Returns the mean, the variance, the number of scores behind them, and the history's
+    length: at most `max_order`, which is also what a match back to the start of the sentence gives. With no match,
+    the mean and variance are the whole utterance's, and the other two are 0.
     """
     if not isinstance(tokens, RaggedTensor) or tokens.num_axes not in (2, 3):
         raise ValueError("tokens must be a RaggedTensor with 2 or 3 axes")
@@ -37,12 +38,18 @@ def get_best_matching_stats(
         return moments.new_zeros(moments.shape).index_add_(0, groups, moments[members])[groups]
 
     # Groups of tokens with one history are split by one more token, while they hold two tokens and a score.
-    groups, members, ranks = rank_elements(utterances), positions, rank_elements(values)
+    groups, members, ranks = (
+        rank_elements(utterances),
+        positions,
+        rank_elements(torch.cat([values, values.new_tensor([eos])])),
+    )
+    offsets = positions - torch.searchsorted(utterances, utterances)
     found, orders, order = pooled(groups, members), torch.zeros_like(values), 0
     while len(members):
-        has_more = (members >= order) & (utterances[(members - order).clamp(min=0)] == utterances[members])
+        has_more = order <= offsets[members] + 1
         members = members[has_more]
-        groups = rank_elements(groups[has_more] * len(values) + ranks[members - order])
+        earlier = torch.where(order > offsets[members], ranks[-1], ranks[members - order])
+        groups = rank_elements(groups[has_more] * len(ranks) + earlier)
         sums, order = pooled(groups, members), order + 1
         matched = (sums[:, 0] > 0) & (sums[:, 3] > 1)
         groups, members = groups[matched], members[matched]

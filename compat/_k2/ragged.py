@@ -1,0 +1,1 @@
+from fsa import RaggedShape, RaggedTensor
