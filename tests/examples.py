@@ -29,6 +29,17 @@ def random_fsa(seed, device="cpu", *, states=6, density=2.5, labels=(1, 2, 3), c
     return fsa.Fsa.from_str(text, acceptor=aux is None).to(device)
 
 
+def convergent(graph):
+    """With scores low enough that the sum over all paths, round any cycles, is finite."""
+    graph.scores = graph.scores - 2
+    return graph
+
+
+def from_text(text, device="cpu", **options):
+    """With ; for a line break."""
+    return fsa.Fsa.from_str(text.replace(";", "\n"), **options).to(device)
+
+
 def numbered(graph, name="number"):
     """With an attribute that counts the arcs from 1."""
     setattr(graph, name, torch.arange(1, graph.num_arcs + 1, dtype=torch.int32, device=graph.device))

@@ -1,7 +1,10 @@
 """Plain definitions to test against, which share no code with the library."""
 
+import itertools
 import math
 from collections import defaultdict
+
+import torch
 
 
 def arcs_of(graph):
@@ -53,6 +56,26 @@ def best_by_labels(graph, max_labels):
                 best[to] = best[place] + score
                 todo.append(to)
     return {labels: score for (state, labels), score in best.items() if state and state == graph.shape[0] - 1}
+
+
+def sums_by_labels(graph, alphabet, max_labels, scores=None):
+    """The summed probability of each label sequence up to a length, from a matrix for each label. Differentiable."""
+    sequences = [each for size in range(max_labels + 1) for each in itertools.product(alphabet, repeat=size)]
+    size, scores = max(graph.shape[0], 2), (graph.scores if scores is None else scores).cpu().double()
+    steps = defaultdict(lambda: torch.zeros(size, size, dtype=torch.float64))
+    for (source, dest, label, _), score in zip(arcs_of(graph), scores):
+        steps[label][source, dest] += score.exp()
+    epsilons = torch.linalg.inv(torch.eye(size) - steps[0])
+    reached = {(): epsilons[0]}
+    for sequence in sequences[1:]:
+        reached[sequence] = reached[sequence[:-1]] @ steps[sequence[-1]] @ epsilons
+    return torch.stack([reached[sequence] @ steps[-1][:, -1] for sequence in sequences])
+
+
+def edit_distance(a, b):
+    if not a or not b:
+        return len(a) + len(b)
+    return min(edit_distance(a[1:], b[1:]) + (a[0] != b[0]), edit_distance(a[1:], b) + 1, edit_distance(a, b[1:]) + 1)
 
 
 def dense_paths(graph, rows):
