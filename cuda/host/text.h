@@ -1,11 +1,16 @@
 #pragma once
 
+#include <optional>
+#include <unordered_map>
 #include <vector>
 
 #include "host/buffer.h"
 #include "host/lines.h"
 
 namespace fsa::host {
+
+// The ids of a column that holds symbols, or nothing for one that holds integers.
+using Symbols = std::optional<std::unordered_map<std::string, int>>;
 
 // Reads k2 or OpenFst text into arcs in the order written, already numbered as an Fsa needs:
 // state 0 starts, and arcs labelled -1 enter one last, final state.
@@ -17,8 +22,10 @@ class TextParser {
   Buffer<int> aux_labels;  // [arc][column]
   std::vector<Rows> ragged_labels;  // [column][arc][label]
 
-  TextParser(std::string_view text, bool openfst, int num_aux, int num_ragged)
-      : ragged_labels(num_ragged), lines_(text, true), num_aux_(num_aux),
+  TextParser(std::string_view text, bool openfst, int num_aux, int num_ragged, const Symbols& symbols,
+             const Symbols& aux_symbols)
+      : ragged_labels(num_ragged), lines_(text, !symbols && !aux_symbols), num_aux_(num_aux), symbols_(symbols),
+        aux_symbols_(aux_symbols),
         max_state_(std::min<int64_t>(kMaxElements - 2, kSpareStates + int64_t(text.size()))) {
     if (openfst) read_openfst();
     else read_k2();
@@ -88,14 +95,23 @@ class TextParser {
     return state;
   }
 
+  int read_label(size_t field, const char* what, const Symbols& symbols, const char* table) const {
+    if (!symbols) return lines_.integer(field, what);
+    const auto found = symbols->find(std::string(lines_.at(field, what)));
+    if (found == symbols->end())
+      lines_.fail("the symbol " + Lines::quote(lines_.fields[field]) + " is not in " + table);
+    return found->second;
+  }
+
   int read_arc(int sign) {
     sources.push(state(0, "the source state"));
     dests.push(state(1, "the destination state"));
-    const int label = lines_.integer(2, "the label");
+    const int label = read_label(2, "the label", symbols_, "isymbols");
     if (label < -1) lines_.fail("a label cannot be below -1");
     labels.push(label);
     size_t field = 3;
-    for (int column = 0; column < num_aux_; ++column) aux_labels.push(lines_.integer(field++, "an aux label"));
+    if (num_aux_) aux_labels.push(read_label(field++, "an aux label", aux_symbols_, "osymbols"));
+    for (int column = 1; column < num_aux_; ++column) aux_labels.push(lines_.integer(field++, "an aux label"));
     for (Rows& rows : ragged_labels) {
       if (lines_.at(field++, "a list of labels") != "[") lines_.fail("a list of labels must begin with '['");
       while (lines_.at(field, "']'") != "]") rows.values.push(lines_.integer(field++, "a label in a list"));
@@ -124,6 +140,7 @@ class TextParser {
 
   Lines lines_;
   const int num_aux_;
+  const Symbols &symbols_, &aux_symbols_;
   const int64_t max_state_;
 };
 

@@ -22,14 +22,24 @@ def naming(path: FilePath) -> Iterator[None]:
         raise ValueError(f"{path}: {error}") from None
 
 
-def read_text(path: FilePath) -> str:
-    """A UTF-8 file, plain or gzipped."""
-    data = Path(path).read_bytes()
-    with naming(path):
+def read_bytes(path: FilePath, limit: int = -1) -> bytes:
+    """A file, plain or gzipped, or its first `limit` bytes."""
+    with naming(path), open(path, "rb") as file:
+        if limit >= 0 and not file.seekable():
+            raise ValueError("the format of a pipe cannot be told without using it up; save it to a file")
         try:
-            return (gzip.decompress(data) if data.startswith(b"\x1f\x8b") else data).decode("utf-8-sig")
+            is_gzipped = file.peek(2).startswith(b"\x1f\x8b")
+            return gzip.GzipFile(fileobj=file).read(limit) if is_gzipped else file.read(limit)
         except (EOFError, gzip.BadGzipFile, zlib.error) as error:
             raise ValueError(f"the gzip data is truncated or corrupt ({error})") from None
+
+
+def read_text(path: FilePath) -> str:
+    """A UTF-8 file, plain or gzipped."""
+    data = read_bytes(path)
+    with naming(path):
+        try:
+            return data.decode("utf-8-sig")
         except UnicodeDecodeError as error:
             line = error.object.count(b"\n", 0, error.start) + 1
             raise ValueError(f"line {line}: the text is not UTF-8; save it in that encoding") from None

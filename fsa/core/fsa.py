@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
 import torch
@@ -10,20 +10,20 @@ from torch import Tensor
 
 from fsa.core import properties as props
 from fsa.core.arcs import RaggedArc, pack, unpack
+from fsa.core.attribute_store import AttributeStore, PerArc, check_per_arc
+from fsa.core.k2_pickles import ForK2, as_k2_attribute
 from fsa.core.structure import Structure
-from ragged import RaggedTensor
-from ragged.indexes import as_ints, check_same_device, first_true
+from ragged.indexes import as_ints, first_true
 from ragged.launch import eager
 
 if TYPE_CHECKING:
     import graphviz
 
     from fsa.core.files import FilePath
+    from fsa.core.symbols import SymbolTable
 
-PerArc = Tensor | RaggedTensor
 
-
-class Fsa:
+class Fsa(AttributeStore):
     """An automaton, [state][arc], or a batch of them, [fsa][state][arc].
 
     State 0 is the start. The last state is the only final one, and an arc enters it exactly when its
@@ -38,13 +38,9 @@ class Fsa:
     ((3, None), [7, -1])
     """
 
-    scores: Tensor
     aux_labels: Any  # A tensor or a RaggedTensor, where there are any.
 
-    _structure: Structure
     _labels: Tensor
-    _tensor_attr: dict[str, Any]  # Per arc; "scores" is always here.
-    _non_tensor_attr: dict[str, Any]
     _properties: tuple[int, props.Survey] | None  # With the version of the labels that it describes.
 
     def __init__(self, arcs: Tensor | RaggedArc, aux_labels: PerArc | None = None, properties: Any = None) -> None:
@@ -67,71 +63,6 @@ class Fsa:
                 labels = labels.clone()
         self.__dict__.update(_labels=labels, _properties=None)
 
-    # Attributes
-
-    def __getattr__(self, name: str) -> Any:
-        for store in ("_tensor_attr", "_non_tensor_attr"):
-            if name in self.__dict__.get(store, ()):
-                return self.__dict__[store][name]
-        raise AttributeError(f"this Fsa has no attribute {name!r}")
-
-    def __setattr__(self, name: str, value: Any) -> None:
-        if name == "labels":
-            object.__setattr__(self, name, value)
-        elif name == "_properties":
-            self.__dict__[name] = None
-        elif name in self.__dict__ or hasattr(Fsa, name):
-            raise AttributeError(f"{name!r} belongs to the Fsa class, and cannot be assigned")
-        elif name == "scores" or isinstance(value, (Tensor, RaggedTensor)):
-            if name == "scores" and not (isinstance(value, Tensor) and value.dtype in (torch.float32, torch.float64)):
-                raise TypeError(
-                    f"scores must be a float32 or float64 tensor, not {getattr(value, 'dtype', type(value))}"
-                )
-            if name == "scores" and value.ndim != 1:
-                raise ValueError(f"scores must have one dimension, not the shape {list(value.shape)}")
-            _check_per_arc(self, value, name)
-            self._non_tensor_attr.pop(name, None)
-            self._tensor_attr[name] = value
-        elif name == "aux_labels_filler" and value != 0:
-            raise ValueError("the filler of aux_labels must be 0")
-        else:
-            self._tensor_attr.pop(name, None)
-            self._non_tensor_attr[name] = value
-
-    def __delattr__(self, name: str) -> None:
-        if name in ("labels", "scores"):
-            raise AttributeError(f"an Fsa cannot do without its {name}")
-        if name not in self._tensor_attr and name not in self._non_tensor_attr:
-            raise AttributeError(f"this Fsa has no attribute {name!r}")
-        self._tensor_attr.pop(name, None)
-        self._non_tensor_attr.pop(name, None)
-
-    def named_tensor_attr(self, include_scores: bool = True) -> Iterator[tuple[str, Any]]:
-        return iter([item for item in self._tensor_attr.items() if include_scores or item[0] != "scores"])
-
-    def named_non_tensor_attr(self) -> Iterator[tuple[str, Any]]:
-        return iter(list(self._non_tensor_attr.items()))
-
-    def get_filler(self, attribute_name: str) -> float:
-        """What an attribute holds on arcs that an algorithm adds: `<name>_filler`, or else 0."""
-        return self._non_tensor_attr.get(f"{attribute_name}_filler", 0)
-
-    def rename_tensor_attribute_(self, src_name: str, dest_name: str) -> Fsa:
-        """Rename a per-arc attribute, and with it `<name>_sym` and the like. Labels stay; scores become 0."""
-        value = getattr(self, src_name)
-        if src_name == dest_name:
-            return self
-        setattr(self, dest_name, value.clone() if src_name == "labels" else value)
-        if src_name == "scores":
-            self.scores = torch.zeros_like(value)
-        elif src_name != "labels":
-            delattr(self, src_name)
-        others = self._non_tensor_attr
-        others.update(
-            {dest_name + key[len(src_name) :]: others.pop(key) for key in list(others) if key.startswith(src_name)}
-        )
-        return self
-
     # Structure
 
     @property
@@ -150,14 +81,6 @@ class Fsa:
     def shape(self) -> tuple[int | None, ...]:
         """(states, None) for one automaton, and (automata, None, None) for a batch."""
         return (self._structure.shape.dim0, *[None] * (self._structure.shape.num_axes - 1))
-
-    @property
-    def num_arcs(self) -> int:
-        return self._structure.num_arcs
-
-    @property
-    def device(self) -> torch.device:
-        return self._structure.device
 
     @property
     def properties(self) -> int:
@@ -232,16 +155,27 @@ class Fsa:
     def arcs_as_tensor(self) -> Tensor:
         return self.arcs.values()
 
-    def as_dict(self) -> dict[str, Any]:
-        """The packed arcs and every attribute, as `from_dict` takes them."""
-        return {"arcs": pack(self.arcs), **dict(self.named_tensor_attr(False)), **self._non_tensor_attr}
+    def as_dict(self, for_k2: bool = False) -> dict[str, Any]:
+        """The packed arcs and every attribute, as `from_dict` takes them.
+
+        With `for_k2`, `torch.save` of the result writes the file that k2 would have written.
+        """
+        attributes = {**dict(self.named_tensor_attr(False)), **self._non_tensor_attr}
+        if for_k2:
+            survey_of(self)
+            if not self._structure.batched and not (self._labels == -1).any():
+                raise ValueError(
+                    "k2 cannot load an automaton in which no arc enters the final state, unless in a batch"
+                )
+            attributes = {name: as_k2_attribute(name, value) for name, value in attributes.items()}
+        return {"arcs": pack(self.arcs), **attributes}
 
     @staticmethod
     def from_dict(dict_in: dict[str, Any]) -> Fsa:
         fsa = Fsa(dict_in["arcs"])
         for name, value in dict_in.items():
             if name not in ("arcs", "labels_version"):  # The second is a counter that some k2 releases saved.
-                setattr(fsa, name, value)
+                setattr(fsa, name, value.value if isinstance(value, ForK2) else value)
         return fsa
 
     def __getstate__(self) -> dict[str, Any]:
@@ -258,7 +192,7 @@ class Fsa:
     def __setstate__(self, state: dict[str, Any]) -> None:
         structure = Structure(state["shape"], as_ints(state["dests"], "dests")).checked()
         self._adopt(structure, _copy(as_ints(state["labels"], "labels")), {}, {})
-        _check_per_arc(self, self._labels, "labels")
+        check_per_arc(self, self._labels, "labels")
         for name, value in {"scores": None, **state["attributes"]}.items():
             setattr(self, name, value)
 
@@ -269,6 +203,21 @@ class Fsa:
         from fsa.core.batch import create_fsa_vec
 
         return create_fsa_vec(fsas)
+
+    @staticmethod
+    def from_arcs(
+        sources: Tensor | Sequence[int],
+        dests: Tensor | Sequence[int],
+        labels: Tensor | Sequence[int],
+        scores: Tensor | Sequence[float] | None = None,
+        *,
+        num_states: int | None = None,
+        **attributes: Any,
+    ) -> Fsa:
+        """One automaton from a source, destination, label and score for each arc."""
+        from fsa.core.columns import from_arcs
+
+        return from_arcs(sources, dests, labels, scores, num_states=num_states, **attributes)
 
     @staticmethod
     def from_str(
@@ -291,9 +240,17 @@ class Fsa:
         num_aux_labels: int | None = None,
         aux_label_names: Sequence[str] | None = None,
         ragged_label_names: Sequence[str] = (),
+        *,
+        isymbols: SymbolTable | FilePath | None = None,
+        osymbols: SymbolTable | FilePath | None = None,
     ) -> Fsa:
-        """Read OpenFst text with integer labels. Costs are negated, and each final state gets an arc labelled -1."""
-        return Fsa.from_str(s, acceptor, num_aux_labels, aux_label_names, ragged_label_names, openfst=True)
+        """Read OpenFst text. Costs are negated, and each final state gets an arc labelled -1.
+
+        Labels are integers, or symbols of `isymbols`. `osymbols` does the same for aux labels, and implies them.
+        """
+        from fsa.io.text import from_str
+
+        return from_str(s, acceptor, num_aux_labels, aux_label_names, ragged_label_names, True, isymbols, osymbols)
 
     def to_str(self, openfst: bool = False) -> str:
         """A description with properties and attributes; `fsa.to_str` gives text that can be read back."""
@@ -304,11 +261,23 @@ class Fsa:
     def __str__(self) -> str:
         return self.to_str()
 
-    def draw(self, filename: FilePath | None, title: str | None = None) -> graphviz.Digraph:
-        """Render with Graphviz, in the format of the file's extension."""
+    def draw(
+        self, filename: FilePath | None, title: str | None = None, highlight: str | None = None
+    ) -> graphviz.Digraph:
+        """Render `fsa.to_dot` with Graphviz, in the format of the file's extension: .svg, .png, .pdf and others."""
         from fsa.io.draw import draw
 
-        return draw(self, filename, title)
+        return draw(self, filename, title, highlight)
+
+    def _repr_svg_(self) -> str | None:
+        from fsa.io.draw import inline_picture
+
+        return inline_picture(self)
+
+    def _repr_pretty_(self, printer: Any, cycle: bool) -> None:
+        from fsa.io.draw import inline_text
+
+        printer.text(inline_text(self))
 
     def get_tot_scores(self, use_double_scores: bool, log_semiring: bool) -> Tensor:
         """[fsa] the log-sum, or the maximum, of the scores of all paths; -inf where there is none."""
@@ -363,7 +332,7 @@ def plain_aux_labels(fsa: Fsa, operation: str) -> Tensor:
 def fit_labels(fsa: Fsa, given: Tensor, name: str) -> Tensor:
     """A copy of labels for the arcs of `fsa`, in which 0 becomes -1 on final arcs, and -1 becomes 0 on others."""
     given = as_ints(given, name)
-    _check_per_arc(fsa, given, name)
+    check_per_arc(fsa, given, name)
     is_final = fsa._structure.dests == fsa._structure.final_of_arcs()
     if (wrong := (given < -1) | (is_final & (given > 0))).any():
         arc = first_true(wrong)
@@ -373,11 +342,3 @@ def fit_labels(fsa: Fsa, given: Tensor, name: str) -> Tensor:
 
 def _copy(column: Tensor) -> Tensor:
     return column.clone(memory_format=torch.contiguous_format)
-
-
-def _check_per_arc(fsa: Fsa, value: PerArc, name: str) -> None:
-    if isinstance(value, Tensor) and value.ndim == 0:
-        raise ValueError(f"{name} needs an entry for each of {fsa.num_arcs} arcs, but is a scalar tensor")
-    if len(value) != fsa.num_arcs:
-        raise ValueError(f"{name} needs an entry for each of {fsa.num_arcs} arcs, but has {len(value)}")
-    check_same_device(**{"the Fsa": fsa.device, name: value.device})

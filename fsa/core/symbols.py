@@ -8,7 +8,16 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
+import torch
+
 from fsa.core.files import FilePath, atomic_write, naming, numbered_fields, read_text
+
+
+def as_field(symbol: Any) -> str:
+    """A symbol as one field of a line of text."""
+    if not re.fullmatch(r"[^ \t\r\n]+", str(symbol)):
+        raise ValueError(f"the symbol {symbol!r} is empty or has white space, so text cannot hold it")
+    return str(symbol)
 
 
 @dataclass(repr=False)
@@ -59,10 +68,7 @@ class SymbolTable:
             return SymbolTable.from_str(text)
 
     def to_str(self) -> str:
-        for symbol in self._id2sym.values():
-            if not re.fullmatch(r"[^ \t\r\n]+", str(symbol)):
-                raise ValueError(f"the symbol {symbol!r} is empty or has white space, so text cannot hold it")
-        return "".join(f"{self._id2sym[index]} {index}\n" for index in self.ids)
+        return "".join(f"{as_field(self._id2sym[index])} {index}\n" for index in self.ids)
 
     def to_file(self, filename: FilePath) -> None:
         with atomic_write(filename) as file:
@@ -115,5 +121,17 @@ class SymbolTable:
     def __eq__(self, other: object) -> bool:
         return self._id2sym == other._id2sym if isinstance(other, SymbolTable) else NotImplemented
 
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        """The state is k2's too. The two dicts are kept as they are, since callers edit them apart."""
+        if not (isinstance(state, dict) and all(isinstance(state.get(name), dict) for name in ("_id2sym", "_sym2id"))):
+            raise ValueError("the state of a SymbolTable must hold the dicts _id2sym and _sym2id")
+        if not all(isinstance(index, numbers.Integral) for index in state["_id2sym"]):
+            raise ValueError("the ids of a SymbolTable must be integers")
+        self.__dict__.update({"_next_available_id": max(state["_id2sym"], default=0) + 1, **state})
+
     def __repr__(self) -> str:
         return f"<SymbolTable of {len(self)} symbols>"
+
+
+# It checks its state, so a plain `torch.load` may rebuild it.
+torch.serialization.add_safe_globals([SymbolTable])

@@ -1,17 +1,17 @@
-"""Our own file format, which docs/formats.md describes. Loading runs no code from the file."""
+"""Graph files, ours and k2's, which docs/formats.md describes. Loading runs no code from the file."""
 
-import pickle
-import zipfile
 from typing import Any
 
 import torch
 from torch import Tensor
 
 from fsa.core.entry import algorithm
-from fsa.core.files import FilePath, atomic_write, naming
+from fsa.core.files import FilePath, atomic_write, naming, read_bytes
 from fsa.core.fsa import Fsa, survey_of
 from fsa.core.symbols import SymbolTable
-from ragged import RaggedTensor
+from fsa.io import openfst, torch_files
+from ragged import RaggedShape, RaggedTensor
+from ragged.launch import eager
 from ragged.shape import checked_shape, layers_of
 
 FORMAT = "ragged-fsa"
@@ -60,41 +60,74 @@ def _decode(encoded: dict[str, Any]) -> Any:
     return encoded["value"]
 
 
-@algorithm
-def save(fsa: Fsa, path: FilePath) -> None:
-    """Write an automaton or a batch with all its attributes. The file appears whole or not at all."""
-    survey_of(fsa)  # What is saved must load.
-    attributes = [*fsa.named_tensor_attr(), *fsa.named_non_tensor_attr()]
-    contents = {
+def _our_contents(fsa: Fsa) -> dict[str, Any]:
+    return {
         "format": FORMAT,
         "version": VERSION,
         "row_splits": list(map(_stored, layers_of(fsa._structure.shape))),
         "dests": _stored(fsa._structure.dests),
         "labels": _stored(fsa.labels),
-        "attributes": {name: _encode(name, value) for name, value in attributes},
+        "attributes": _encoded_attributes(fsa),
     }
+
+
+def _k2_contents(fsa: Fsa) -> dict[str, Any]:
+    """Attributes pass through our encoding, which leaves compact CPU tensors and refuses what would not load."""
+    attributes = {name: _decode(encoded) for name, encoded in _encoded_attributes(fsa).items()}
+    structure = fsa._structure.to("cpu")
+    return _assembled(structure.shape, structure.dests, fsa.labels.cpu(), attributes).as_dict(for_k2=True)
+
+
+def _encoded_attributes(fsa: Fsa) -> dict[str, Any]:
+    return {name: _encode(name, value) for name, value in [*fsa.named_tensor_attr(), *fsa.named_non_tensor_attr()]}
+
+
+def _assembled(shape: RaggedShape, dests: Tensor, labels: Tensor, attributes: dict[str, Any]) -> Fsa:
+    fsa = Fsa.__new__(Fsa)
+    fsa.__setstate__({"shape": shape, "dests": dests, "labels": labels, "attributes": attributes})
+    return fsa
+
+
+@algorithm
+def save(fsa: Fsa, path: FilePath, format: str = FORMAT) -> None:
+    """Write an automaton or a batch with all its attributes. The file appears whole or not at all.
+
+    With `format="k2"`, k2 can read it, by `k2.Fsa.from_dict(torch.load(path))`.
+    """
+    if format not in (FORMAT, "k2"):
+        raise ValueError(f"format must be {FORMAT!r} or 'k2', not {format!r}")
+    survey_of(fsa)  # What is saved must load.
+    contents = _our_contents(fsa) if format == FORMAT else _k2_contents(fsa)
     with atomic_write(path) as file:
         torch.save(contents, file)
 
 
+def _from_contents(contents: Any) -> Fsa:
+    if isinstance(contents, dict) and isinstance(contents.get("arcs"), Tensor):
+        return Fsa.from_dict(contents)
+    if not isinstance(contents, dict) or contents.get("format") != FORMAT:
+        raise ValueError("this is not a graph in our format, k2's or OpenFst's binary one, or it is damaged")
+    if contents.get("version") != VERSION:
+        raise ValueError(f"the file has format version {contents.get('version')}; upgrade ragged-fsa to read it")
+    attributes = {name: _decode(encoded) for name, encoded in contents["attributes"].items()}
+    return _assembled(checked_shape(contents["row_splits"]), contents["dests"], contents["labels"], attributes)
+
+
+def binary_format(path: FilePath) -> str | None:
+    """Whether the file begins as "openfst" or "torch" files do."""
+    head = read_bytes(path, limit=32)
+    return "openfst" if head.startswith(openfst.MAGIC) else "torch" if head.startswith(torch_files.MAGICS) else None
+
+
+@eager
 def load(path: FilePath) -> Fsa:
-    """Read what `save` or `fsa compile` wrote, onto the CPU."""
+    """Read onto the CPU what `save` wrote, a `torch.save` of k2's or our `as_dict`, or an OpenFst binary file."""
+    if binary_format(path) == "openfst":
+        return openfst.read_openfst(path)
     with naming(path), open(path, "rb") as file:
+        contents = torch_files.read_torch_file(file)
         try:
-            with zipfile.ZipFile(file) as archive:
-                damaged = archive.testzip()  # torch.load does not look at the checksums.
-            file.seek(0)
-            contents = None if damaged else torch.load(file, map_location="cpu", weights_only=True)
-        except (zipfile.BadZipFile, pickle.UnpicklingError, RuntimeError, EOFError, OSError):
-            contents = None
-        if not isinstance(contents, dict) or contents.get("format") != FORMAT:
-            raise ValueError("this is not a graph from `fsa compile` or `fsa.save`, or it is damaged")
-        if contents.get("version") != VERSION:
-            raise ValueError(f"the file has format version {contents.get('version')}; upgrade ragged-fsa to read it")
-        try:
-            attributes = {name: _decode(encoded) for name, encoded in contents["attributes"].items()}
-            fsa = Fsa.__new__(Fsa)
-            fsa.__setstate__({**contents, "shape": checked_shape(contents["row_splits"]), "attributes": attributes})
+            fsa = _from_contents(contents)
         except (KeyError, TypeError, AttributeError, IndexError) as error:
             raise ValueError(f"the graph is damaged ({error!r})") from None
         survey_of(fsa)

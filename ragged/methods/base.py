@@ -10,7 +10,7 @@ from torch import Tensor
 
 from ragged import text
 from ragged.indexes import check_same_device
-from ragged.shape import RaggedShape, layers_of, shape_of
+from ragged.shape import RaggedShape, checked_shape, layers_of, shape_of
 
 if TYPE_CHECKING:
     from typing_extensions import Self
@@ -154,8 +154,12 @@ class Base:
     def __getstate__(self) -> dict[str, Any]:
         return {"version": 1, "shape": self._shape, "values": self._values}
 
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        self._shape, self._values = state["shape"], checked_values(state["shape"], state["values"])
+    def __setstate__(self, state: dict[str, Any] | tuple[Any, ...]) -> None:
+        """Takes k2's state too, as `k2_state` describes it."""
+        shape, values = _from_k2_state(state) if isinstance(state, tuple) else (state["shape"], state["values"])
+        if not isinstance(shape, RaggedShape):
+            raise TypeError(f"the shape must be a RaggedShape, not {type(shape)}")
+        self._shape, self._values = shape, checked_values(shape, values)
 
     def to_str_simple(self) -> str:
         """`repr` on one line."""
@@ -176,6 +180,24 @@ class Base:
         )
         device = f", device='{self.device}'" if self.is_cuda else ""
         return f"RaggedTensor({text.listed(rows, indent)}{device}, dtype={self.dtype})"
+
+
+def k2_state(tensor: Base) -> tuple[Any, ...]:
+    """What k2 pickles: `(row_splits1, "row_ids1", values)`, with `row_splits2, "row_ids2"` too for 3 axes."""
+    if tensor.num_axes > 3 or tensor.values.ndim > 1 or tensor.dtype not in (torch.int32, torch.float32, torch.float64):
+        raise ValueError(
+            "k2 pickles ragged tensors of 2 or 3 axes with int32, float32 or float64 scalars, but this one has "
+            f"{tensor.num_axes} axes and {tensor.dtype} values of the shape {list(tensor.values.shape)}"
+        )
+    layers = [part for axis, splits in enumerate(layers_of(tensor.shape), 1) for part in (splits, f"row_ids{axis}")]
+    return (*layers, tensor.values.detach().contiguous())
+
+
+def _from_k2_state(state: tuple[Any, ...]) -> tuple[RaggedShape, Any]:
+    placeholders = [part for part in state[1::2] if isinstance(part, str)]
+    if (len(state), placeholders) not in ((3, ["row_ids1"]), (5, ["row_ids1", "row_ids2"])):
+        raise ValueError("k2's state of a RaggedTensor is (row_splits1, 'row_ids1', [row_splits2, 'row_ids2',] values)")
+    return checked_shape(state[:-1:2]), state[-1]
 
 
 def checked_values(shape: RaggedShape, values: Any) -> Tensor:
