@@ -2,8 +2,8 @@
 
 import argparse
 import sys
-from pathlib import Path
 
+from fsa.cli.graph_files import checked_output
 from fsa.graphs.hlg import compile_hlg
 from fsa.io.saved import save
 
@@ -23,11 +23,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    output = Path(args.output)
-    if output.is_dir() or not output.parent.is_dir():  # Better said now than after minutes of work.
-        raise ValueError(f"{output}: the output must be a file in a folder that exists")
-    if output.resolve() in [Path(given).resolve() for given in (args.tokens, args.lm, args.lexicon) if given]:
-        raise ValueError(f"{output}: the output would overwrite an input")
+    output = checked_output(args.output, args.tokens, args.lm, args.lexicon)
     graph = compile_hlg(args.tokens, args.lm, args.lexicon, progress=True)
     save(graph, output)
     words = len(graph.aux_labels_sym) - 1

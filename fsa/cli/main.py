@@ -6,10 +6,10 @@ import sys
 import warnings
 from collections.abc import Sequence
 
-from fsa.cli import compile, decode, demo
+from fsa.cli import compile, convert, decode, demo, draw, info
 from fsa.core.progress import say
 
-_COMMANDS = {"compile": compile, "decode": decode, "demo": demo}
+_COMMANDS = {"compile": compile, "decode": decode, "demo": demo, "info": info, "draw": draw, "convert": convert}
 
 
 def _say(kind: str, message: object) -> None:
@@ -19,7 +19,9 @@ def _say(kind: str, message: object) -> None:
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    parser = argparse.ArgumentParser(prog="fsa", description="Decode speech with weighted automata.")
+    parser = argparse.ArgumentParser(
+        prog="fsa", description="Decode speech with weighted automata, and work with their files."
+    )
     commands = parser.add_subparsers(dest="command", required=True)
     for name, command in _COMMANDS.items():
         summary = (command.__doc__ or "").partition(": ")[2]
@@ -35,7 +37,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         return 141
     except KeyboardInterrupt:
         return 130
-    except (ValueError, RuntimeError, OSError, MemoryError) as error:
+    except (ValueError, TypeError, RuntimeError, OSError, MemoryError) as error:
         _say("error", error if str(error) else "out of memory")
         return 1
     return 0
