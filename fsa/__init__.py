@@ -46,8 +46,9 @@ from fsa.graphs.linear import (
 from fsa.graphs.random import random_fsa, random_fsa_vec
 from fsa.io.arpa import NgramModel, read_arpa
 from fsa.io.draw import to_dot
+from fsa.io.openfst import read_openfst, write_openfst
 from fsa.io.saved import load, save
-from fsa.io.text import to_str, to_str_simple
+from fsa.io.text import to_openfst, to_str, to_str_simple
 from fsa.losses.expected_errors import MWERLoss, expected_error_loss, mwer_loss
 from fsa.losses.nbest import Nbest
 from ragged import RaggedShape, RaggedTensor
@@ -118,6 +119,7 @@ __all__ = [
     "random_fsa_vec",
     "random_paths",
     "read_arpa",
+    "read_openfst",
     "remove_epsilon",
     "remove_epsilon_and_add_self_loops",
     "remove_epsilon_self_loops",
@@ -127,10 +129,12 @@ __all__ = [
     "shortest_path",
     "simple_ragged_index_select",
     "to_dot",
+    "to_openfst",
     "to_str",
     "to_str_simple",
     "to_tensor",
     "top_sort",
     "trivial_graph",
     "union",
+    "write_openfst",
 ]

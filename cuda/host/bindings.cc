@@ -12,6 +12,7 @@
 #include "host/intersect.h"
 #include "host/k_best.h"
 #include "host/minimize.h"
+#include "host/openfst.h"
 #include "host/remove_epsilon.h"
 #include "host/text.h"
 
@@ -103,12 +104,33 @@ py::tuple k_best(const Batch& fsas, const Doubles& to_end, const Ints& best_arcs
   return py::make_tuple(give(result.counts), give(result.paths));
 }
 
-py::tuple parse_text(std::string_view text, bool openfst, int num_aux, int num_ragged) {
-  TextParser parsed = without_gil([&] { return TextParser(text, openfst, num_aux, num_ragged); });
+py::tuple parse_text(std::string_view text, bool openfst, int num_aux, int num_ragged, const Symbols& symbols,
+                     const Symbols& aux_symbols) {
+  TextParser parsed = without_gil([&] { return TextParser(text, openfst, num_aux, num_ragged, symbols, aux_symbols); });
   py::list ragged;
   for (Rows& rows : parsed.ragged_labels) ragged.append(give(rows));
   return py::make_tuple(parsed.num_states, give(parsed.sources), give(parsed.dests), give(parsed.labels),
                         give(parsed.scores), give(parsed.aux_labels), ragged);
+}
+
+std::string_view bytes_of(const py::buffer& buffer) {
+  const py::buffer_info info = buffer.request();
+  return {static_cast<const char*>(info.ptr), size_t(info.size)};
+}
+
+py::tuple give(OpenFstReader&& fst) {
+  return py::make_tuple(give(fst.arc_splits), give(fst.dests), give(fst.labels), give(fst.aux_labels),
+                        give(fst.scores));
+}
+
+py::tuple read_vector_fst(const py::buffer& body, int64_t num_states, int64_t start) {
+  const std::string_view bytes = bytes_of(body);
+  return give(without_gil([&] { return OpenFstReader::of_vector(bytes, num_states, start); }));
+}
+
+py::tuple read_const_fst(const py::buffer& states, const py::buffer& arcs, int64_t start) {
+  const std::string_view state_bytes = bytes_of(states), arc_bytes = bytes_of(arcs);
+  return give(without_gil([&] { return OpenFstReader::of_const(state_bytes, arc_bytes, start); }));
 }
 
 py::tuple parse_arpa(std::string_view text) {
@@ -128,6 +150,8 @@ void bind(py::module_& module) {
   module.def("lowest_equivalent_states", &lowest_equivalent_states);
   module.def("k_best", &k_best);
   module.def("parse_text", &parse_text);
+  module.def("read_vector_fst", &read_vector_fst);
+  module.def("read_const_fst", &read_const_fst);
   module.def("parse_arpa", &parse_arpa);
 }
 

@@ -18,11 +18,11 @@ def reweighted(fsa: Fsa, scores: Tensor, potentials: Tensor) -> Tensor:
 
 @algorithm
 def push_weights(fsa: Fsa, *, log_semiring: bool = False, to_final: bool = False, remove_total: bool = False) -> Fsa:
-    """Move scores toward the start, so that the arcs leaving every other state have a maximum, or log-sum, of 0.
+    """Move scores toward the start, so that the arcs leaving each state have a maximum, or log-sum, of 0.
 
     With `to_final` they move toward the end, and that holds of the arcs entering each state. Paths keep their
-    scores and gradients, unless `remove_total` subtracts the automaton's total, as a constant, from each; then it holds
-    of every state. Arcs that lie on no path may become -inf. Cyclic input is solved on the CPU.
+    scores and gradients, so the automaton's total stays on the arcs of the start, or of the final state, unless
+    `remove_total` subtracts it as a constant. Arcs on no path may become -inf. Cyclic input is solved on the CPU.
     """
     structure = fsa._structure
     potentials, _, totals = totals_to_end(fsa, "push_weights", log_semiring)

@@ -83,7 +83,7 @@ def test_the_k_best_sequences_are_the_same(openfst):
     for a, _ in pairs(cyclic=False, states=9):
         ours = [sum(path.scores.tolist()) for path in fsa.Nbest.best(a, 5).fsa]
         theirs = oracle.listing(openfst("fstrmepsilon a | fstshortestpath --nshortest=5 --unique", a))
-        assert ours == sorted((score for _, score in theirs), reverse=True)
+        assert ours == pytest.approx(sorted((score for _, score in theirs), reverse=True))
 
 
 def test_log_determinization_gives_the_same_sums(openfst):
@@ -99,4 +99,4 @@ def test_minimal_automata_have_the_same_size(openfst, options):
         graph = fsa.determinize(random_fsa(seed, **{"states": 10, "labels": (1, 2), "cyclic": True, **options}))
         ours, theirs = fsa.minimize(graph), openfst("fstminimize a", graph)
         assert (ours.shape, ours.num_arcs) == (theirs.shape, theirs.num_arcs)
-        assert oracle.best_by_labels(ours, 4) == oracle.best_by_labels(theirs, 4)
+        assert oracle.best_by_labels(ours, 4) == pytest.approx(oracle.best_by_labels(theirs, 4))

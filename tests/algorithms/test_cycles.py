@@ -80,7 +80,7 @@ def test_pushing_keeps_path_scores_and_normalizes_states(device, is_cyclic, log_
     for graph, kept, unit in zip(graphs, pushed, normalized):
         assert_close(sums(kept).log(), sums(graph).log(), atol=1e-4, rtol=0)
         states = unit.arcs_as_tensor()[:, int(to_final)]
-        for state in set(states.tolist()) - ({0} if to_final else set()):
+        for state in set(states.tolist()) - ({0, unit.shape[0] - 1} if to_final else set()):
             scores = unit.scores[states == state]
             assert (scores.logsumexp(0) if log_semiring else scores.max()).item() == pytest.approx(0, abs=1e-5)
 

@@ -107,7 +107,7 @@ def test_replacing_substitutes_every_path_for_a_label(device, seed):
 
 
 def test_self_loops_come_and_go(device):
-    graphs = fsa.arc_sort(fsa.create_fsa_vec(transducers(0, device)))
+    graphs = fsa.arc_sort(fsa.create_fsa_vec([random_fsa(seed, device) for seed in range(10)]))
     looped, arc_map = fsa.add_epsilon_self_loops(graphs, ret_arc_map=True)
     arcs = looped.arcs_as_tensor()
     assert torch.equal(arcs[:, 0] == arcs[:, 1], arc_map == -1)
