@@ -64,6 +64,11 @@ def test_highlights_follow_the_enumerated_paths(device, seed):
     assert shown == [round(100 * weight / (sum(weights.values()) or 1)) for weight in through]
 
 
+def test_the_best_path_of_a_cyclic_graph_is_highlighted(device):
+    graph = fsa.Fsa.from_str("0 0 1 -1\n0 1 2 -1\n1 0 3 -1\n1 2 -1 0\n2").to(device)
+    assert ["penwidth" in line for line in edges(fsa.to_dot(graph, highlight="best"))] == [False, True, False, True]
+
+
 @pytest.mark.parametrize(
     ("graph", "name", "highlight", "cause"),
     [

@@ -96,15 +96,28 @@ def test_openfst_spells_with_the_tables_that_we_embed(fst_type):
     run("fstequal --delta=0 a.fst b.fst")
 
 
+def test_the_wsj_denominator_equals_its_text(speech):
+    lines = [
+        line.split()
+        for line in gzip.decompress((speech / "wsj-denominator.fst.txt.gz").read_bytes()).decode().splitlines()
+    ]
+    numbers = {}  # fstcompile numbered the states in order of appearance.
+    for line in lines:
+        for field in range(2 if len(line) > 2 else 1):
+            line[field] = numbers.setdefault(line[field], str(len(numbers)))
+    text = fsa.Fsa.from_openfst("\n".join(map(" ".join, lines)), acceptor=False)
+    graph = fsa.load(speech / "wsj-denominator.fst")
+    assert (graph.shape[0], graph.num_arcs) == (3033 + 1, 51022 + 942)
+    assert oracle.arcs_of(graph) == oracle.arcs_of(text)
+    assert torch.equal(graph.aux_labels, text.aux_labels)
+
+
 @needs_openfst
-def test_the_wsj_denominator_equals_its_text_and_returns_to_openfst(speech):
+def test_the_wsj_denominator_returns_to_openfst_unchanged(speech):
     path = speech / "wsj-denominator.fst"
     graph = fsa.load(path)
-    text = fsa.Fsa.from_openfst(gzip.decompress(path.with_suffix(".fst.txt.gz").read_bytes()).decode(), acceptor=False)
-    assert (graph.shape[0], graph.num_arcs) == (3033 + 1, 51022 + 942)
-    # The text numbers its states otherwise.
-    run("fstcompile - text.fst", fsa.to_openfst(text))
-    run(f"fstisomorphic --delta=0 text.fst '{path}'")
+    run("fstcompile --keep_state_numbering - text.fst", fsa.to_openfst(graph))
+    run(f"fstequal --delta=0 text.fst '{path}'")
     for fst_type in ("vector", "const"):
         fsa.write_openfst(graph, "a.fst", fst_type)
         run(f"fstequal --delta=0 a.fst '{path}'")
