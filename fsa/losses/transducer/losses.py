@@ -1,0 +1,129 @@
+"""The four transducer losses. Each is minus the log-probability of `symbols`, [B, S], over all alignments."""
+
+import math
+
+import torch
+from torch import Tensor
+
+from fsa.losses.reduction import reduced
+from fsa.losses.transducer.additive import additive_transcripts, smoothed_scores
+from fsa.losses.transducer.inputs import Extents, check_rnnt_type
+from fsa.losses.transducer.joint import Band, constrained, joint_scores, pruned_band, unpruned_band
+from fsa.losses.transducer.logprobs import of_type
+from fsa.losses.transducer.recursion import Occupancies, band_totals, grid_totals
+from ragged.launch import eager
+
+
+def _with_delay_penalty(emit: Tensor, frame_dim: int, extents: Extents, delay_penalty: float) -> Tensor:
+    """A symbol gains `delay_penalty` for each frame that it comes before the middle of its utterance."""
+    if not math.isfinite(delay_penalty):
+        raise ValueError(f"delay_penalty must be finite, not {delay_penalty}")
+    if delay_penalty <= 0:
+        return emit
+    middles = (extents.boundary[:, 3:].to(emit.dtype) - 1) / 2
+    leads = middles - torch.arange(emit.shape[frame_dim], device=emit.device)  # [utterance][frame]
+    return emit + (leads * delay_penalty).unsqueeze(3 - frame_dim)
+
+
+def _band_losses(logits: Tensor, band: Band, rnnt_type: str, delay_penalty: float, hat: bool = False) -> Tensor:
+    check_rnnt_type(rnnt_type)
+    extents = band.transcripts.extents
+    emit, blank = joint_scores(logits, band, hat)
+    if rnnt_type == "constrained":
+        emit = constrained(emit, blank)
+    emit = _with_delay_penalty(emit, 1, extents, delay_penalty)
+    return -band_totals(emit, blank, band.starts, extents, rnnt_type == "regular")
+
+
+@eager
+def rnnt_loss(
+    logits: Tensor,
+    symbols: Tensor,
+    termination_symbol: int,
+    boundary: Tensor | None = None,
+    rnnt_type: str = "regular",
+    delay_penalty: float = 0.0,
+    reduction: str = "mean",
+    *,
+    zero_infinity: bool = False,
+) -> Tensor:
+    """The loss of a joiner's `logits` at every node, [B, T, S + 1, C]. They need not be normalised.
+
+    >>> rnnt_loss(torch.zeros(1, 2, 2, 4), torch.tensor([[3]]), 0).exp().round()  # 2 paths of 3 steps: 4^3 / 2
+    tensor(32.)
+    """
+    band = unpruned_band(logits, symbols, termination_symbol, boundary)
+    return reduced(_band_losses(logits, band, rnnt_type, delay_penalty), reduction, zero_infinity)
+
+
+@eager
+def rnnt_loss_pruned(
+    logits: Tensor,
+    symbols: Tensor,
+    ranges: Tensor,
+    termination_symbol: int,
+    boundary: Tensor | None = None,
+    rnnt_type: str = "regular",
+    delay_penalty: float = 0.0,
+    reduction: str = "mean",
+    use_hat_loss: bool = False,
+    *,
+    zero_infinity: bool = False,
+) -> Tensor:
+    """The loss over the paths within `ranges`, [B, T, R], from `logits` at those nodes, [B, T, R, C]. O(B T R C).
+
+    With `use_hat_loss`, blank is class 0 and has the probability sigmoid(logit 0). The other classes share the rest.
+    """
+    band = pruned_band(logits, symbols, ranges, termination_symbol, boundary)
+    return reduced(_band_losses(logits, band, rnnt_type, delay_penalty, use_hat_loss), reduction, zero_infinity)
+
+
+@eager
+def rnnt_loss_simple(
+    lm: Tensor,
+    am: Tensor,
+    symbols: Tensor,
+    termination_symbol: int,
+    boundary: Tensor | None = None,
+    rnnt_type: str = "regular",
+    delay_penalty: float = 0.0,
+    reduction: str = "mean",
+    return_grad: bool = False,
+    *,
+    zero_infinity: bool = False,
+) -> Tensor | tuple[Tensor, Occupancies]:
+    """`rnnt_loss` of the sum of `lm`, [B, S + 1, C], and `am`, [B, T, C], without forming that sum.
+
+    With `return_grad` the result is `(loss, (px_grad, py_grad))`: the occupancies, for `get_rnnt_prune_ranges`.
+    """
+    options = boundary, rnnt_type, delay_penalty, reduction, return_grad
+    return rnnt_loss_smoothed(lm, am, symbols, termination_symbol, 0.0, 0.0, *options, zero_infinity=zero_infinity)
+
+
+@eager
+def rnnt_loss_smoothed(
+    lm: Tensor,
+    am: Tensor,
+    symbols: Tensor,
+    termination_symbol: int,
+    lm_only_scale: float = 0.1,
+    am_only_scale: float = 0.1,
+    boundary: Tensor | None = None,
+    rnnt_type: str = "regular",
+    delay_penalty: float = 0.0,
+    reduction: str = "mean",
+    return_grad: bool = False,
+    *,
+    zero_infinity: bool = False,
+) -> Tensor | tuple[Tensor, Occupancies]:
+    """`rnnt_loss_simple`, with each log-probability mixed with those of `lm` alone and of `am` alone.
+
+    For the latter, `lm` is replaced by its mean distribution over the batch, padding aside.
+    """
+    transcripts = additive_transcripts(lm, am, symbols, termination_symbol, boundary)
+    extents = transcripts.extents
+    px, py = smoothed_scores(lm, am, transcripts, rnnt_type == "regular", lm_only_scale, am_only_scale)
+    px = _with_delay_penalty(of_type(px, py, extents, rnnt_type), 2, extents, delay_penalty)
+    totals, occupancies = grid_totals(px, py, extents, return_grad)
+    loss = reduced(-totals, reduction, zero_infinity)
+    return (loss, occupancies) if return_grad else loss

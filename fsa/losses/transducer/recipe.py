@@ -1,0 +1,91 @@
+"""Pruned transducer training in one call."""
+
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from fsa.losses.transducer.inputs import check_entries, check_ints, check_scores, extents_of
+from fsa.losses.transducer.losses import rnnt_loss_pruned, rnnt_loss_smoothed
+from fsa.losses.transducer.pruning import best_ranges, do_rnnt_pruning
+from ragged.indexes import check_same_device
+from ragged.launch import eager
+
+
+class TransducerLosses(NamedTuple):
+    """Train on a weighted sum of the two, such as 0.5 * simple + pruned."""
+
+    simple: Tensor
+    pruned: Tensor
+
+
+def _lengths(lengths: Tensor | Sequence[int], name: str, padded: Tensor) -> Tensor:
+    if not isinstance(lengths, Tensor):
+        lengths = torch.tensor(lengths, dtype=None if len(lengths) else torch.int64, device="cpu")
+    check_ints(lengths, name, batch=len(padded))
+    most = padded.shape[1]
+    check_entries(lengths, name, (lengths < 0) | (lengths > most), f"not within 0 to {most}", ValueError)
+    return lengths.to(padded.device, torch.int64)
+
+
+def _zero_padded(inputs: Tensor, name: str, used: Tensor) -> Tensor:
+    """NaN in padding would reach the joiner's weights, even with a zero gradient."""
+    check_scores(inputs, name, batch=len(used), rows=used.shape[1], width=None)
+    check_same_device(**{name: inputs.device, "am": used.device})
+    return torch.where(used[:, :, None], inputs, 0)
+
+
+@eager
+def pruned_transducer_loss(
+    lm: Tensor,
+    am: Tensor,
+    symbols: Tensor,
+    symbol_lengths: Tensor | Sequence[int],
+    frame_lengths: Tensor | Sequence[int],
+    joiner: Callable[[Tensor, Tensor], Tensor],
+    *,
+    joiner_lm: Tensor | None = None,
+    joiner_am: Tensor | None = None,
+    termination_symbol: int = 0,
+    s_range: int = 5,
+    lm_only_scale: float = 0.25,
+    am_only_scale: float = 0.0,
+    rnnt_type: str = "regular",
+    delay_penalty: float = 0.0,
+    reduction: str = "mean",
+    use_hat_loss: bool = False,
+    zero_infinity: bool = False,
+) -> TransducerLosses:
+    """`rnnt_loss_smoothed`, `get_rnnt_prune_ranges`, `do_rnnt_pruning`, the joiner, and `rnnt_loss_pruned`.
+
+    `lm`, [B, S + 1, C], and `am`, [B, T, C], give the simple loss, which picks about `s_range` nodes in each frame.
+    `joiner(am_pruned, lm_pruned)` returns the logits at those nodes, [B, T, R, C]. Its inputs are taken from
+    `joiner_am`, [B, T, any], and `joiner_lm`, [B, S + 1, any], which default to `am` and `lm`.
+    """
+    check_scores(am, "am", batch=None, frames=None, classes=None)
+    check_ints(symbols, "symbols", batch=len(am), symbols=None)
+    if not callable(joiner):
+        raise TypeError(f"joiner must be callable, not {type(joiner).__name__}")
+    ends = (
+        _lengths(symbol_lengths, "symbol_lengths", symbols).to(am.device),
+        _lengths(frame_lengths, "frame_lengths", am),
+    )
+    boundary = torch.nn.functional.pad(torch.stack(ends, 1), (2, 0))
+    options = boundary, rnnt_type, delay_penalty, reduction
+    scales = lm_only_scale, am_only_scale
+    simple, (px_grad, py_grad) = rnnt_loss_smoothed(
+        lm, am, symbols, termination_symbol, *scales, *options, return_grad=True, zero_infinity=zero_infinity
+    )
+    ranges = best_ranges(px_grad, py_grad, boundary, s_range, by_both_arcs=False)
+    extents = extents_of(boundary, len(am), symbols.shape[1], am.shape[1], am.device)
+    joiner_am = _zero_padded(am if joiner_am is None else joiner_am, "joiner_am", extents.used_frames())
+    joiner_lm = _zero_padded(lm if joiner_lm is None else joiner_lm, "joiner_lm", extents.used_positions())
+    logits = joiner(*do_rnnt_pruning(joiner_am, joiner_lm, ranges))
+    check_scores(
+        logits, "the joiner's result", batch=len(am), frames=am.shape[1], s_range=ranges.shape[2], classes=None
+    )
+    pruned = rnnt_loss_pruned(
+        logits, symbols, ranges, termination_symbol, *options, use_hat_loss, zero_infinity=zero_infinity
+    )
+    return TransducerLosses(simple, pruned)
