@@ -90,8 +90,8 @@ struct JointGradient {
                                      : of_blank - of_softmax * simd_exp(normalizer.log_prob(blank_logit));
       const int blank_class = rows.blank_class;
       EACH_SIMD(c, rows.classes) {
-        const Real grad = (c == symbol ? of_emit : 0) - of_softmax * simd_exp(normalizer.log_prob(Format::load(all[c])));
-        out[c] = Format::store(c == blank_class ? at_blank : grad);
+        const Real prob = simd_exp(normalizer.log_prob(Format::load(all[c])));
+        out[c] = Format::store(c == blank_class ? at_blank : (c == symbol ? of_emit : 0) - of_softmax * prob);
       }
     });
   }

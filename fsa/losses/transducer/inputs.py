@@ -62,6 +62,10 @@ class Extents(NamedTuple):
         whole = self.boundary.new_tensor([0, 0, self.symbols, self.frames])
         return self._replace(boundary=whole.repeat(len(self.boundary), 1))
 
+    def lengths(self) -> tuple[Tensor, ...]:
+        """[utterance] symbols, and [utterance] frames."""
+        return (self.boundary[:, 2:] - self.boundary[:, :2]).unbind(1)
+
     def _within(self, size: int, column: int, extra: int = 0) -> Tensor:
         steps = count_up(size, self.boundary.device)
         return (self.boundary[:, column, None] <= steps) & (steps < self.boundary[:, column + 2, None] + extra)

@@ -20,7 +20,7 @@ def _usable_width(s_range: int, extents: Extents, regular: bool) -> int:
     if (width := operator.index(s_range)) < 1:
         raise ValueError(f"s_range must be at least 1, not {s_range}")
     if regular and len(extents.boundary):
-        symbols, frames = (extents.boundary[:, 2:] - extents.boundary[:, :2]).unbind(1)
+        symbols, frames = extents.lengths()
         needed = (symbols - 1).div(frames.clamp(min=1), rounding_mode="trunc") + 2
         width = max(width, int(needed.masked_fill(frames == 0, 1).max()))
     return min(width, extents.symbols + 1)
@@ -49,7 +49,7 @@ def best_ranges(px_grad: Tensor, py_grad: Tensor, boundary: Tensor | None, s_ran
     launch(
         f"BestWindows<{C_NAMES[dtype]}>",
         device,
-        min(teams_for(py_grad.numel(), device), teams_for(8 * starts.numel(), device)),  # A frame to each worker.
+        teams_for(py_grad.numel(), device),
         grid=grid_layout(px_grad, py_grad),
         boundaries=extents.boundary,
         px_grad=materialized(px_grad.detach().to(dtype)),

@@ -73,9 +73,8 @@ def pruned_transducer_loss(
     )
     boundary = torch.nn.functional.pad(torch.stack(ends, 1), (2, 0))
     options = boundary, rnnt_type, delay_penalty, reduction
-    scales = lm_only_scale, am_only_scale
     simple, (px_grad, py_grad) = rnnt_loss_smoothed(
-        lm, am, symbols, termination_symbol, *scales, *options, return_grad=True, zero_infinity=zero_infinity
+        lm, am, symbols, termination_symbol, lm_only_scale, am_only_scale, *options, True, zero_infinity=zero_infinity
     )
     ranges = best_ranges(px_grad, py_grad, boundary, s_range, by_both_arcs=False)
     extents = extents_of(boundary, len(am), symbols.shape[1], am.shape[1], am.device)
