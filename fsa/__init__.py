@@ -51,6 +51,27 @@ from fsa.io.saved import load, save
 from fsa.io.text import to_openfst, to_str, to_str_simple
 from fsa.losses.expected_errors import MWERLoss, expected_error_loss, mwer_loss
 from fsa.losses.nbest import Nbest
+from fsa.losses.swoosh import (
+    swoosh_l,
+    swoosh_l_forward,
+    swoosh_l_forward_and_deriv,
+    swoosh_r,
+    swoosh_r_forward,
+    swoosh_r_forward_and_deriv,
+)
+from fsa.losses.transducer.lattice import pruned_ranges_to_lattice
+from fsa.losses.transducer.logprobs import (
+    fix_for_boundary,
+    get_hat_logprobs_pruned,
+    get_rnnt_logprobs,
+    get_rnnt_logprobs_joint,
+    get_rnnt_logprobs_pruned,
+    get_rnnt_logprobs_smoothed,
+)
+from fsa.losses.transducer.losses import rnnt_loss, rnnt_loss_pruned, rnnt_loss_simple, rnnt_loss_smoothed
+from fsa.losses.transducer.pruning import do_rnnt_pruning, get_rnnt_prune_ranges, get_rnnt_prune_ranges_deprecated
+from fsa.losses.transducer.recipe import pruned_transducer_loss
+from fsa.losses.transducer.recursion import joint_mutual_information_recursion, mutual_information_recursion
 from ragged import RaggedShape, RaggedTensor
 from ragged.indexes import index_select
 
@@ -80,14 +101,23 @@ __all__ = [
     "ctc_graph",
     "ctc_topo",
     "determinize",
+    "do_rnnt_pruning",
     "entropy",
     "expand_ragged_attributes",
     "expected_cost",
     "expected_error_loss",
+    "fix_for_boundary",
     "fsa_properties",
     "get_aux_labels",
     "get_best_matching_stats",
+    "get_hat_logprobs_pruned",
     "get_lattice",
+    "get_rnnt_logprobs",
+    "get_rnnt_logprobs_joint",
+    "get_rnnt_logprobs_pruned",
+    "get_rnnt_logprobs_smoothed",
+    "get_rnnt_prune_ranges",
+    "get_rnnt_prune_ranges_deprecated",
     "grammar_fsa",
     "index_add",
     "index_fsa",
@@ -98,6 +128,7 @@ __all__ = [
     "intersect_device",
     "invert",
     "is_rand_equivalent",
+    "joint_mutual_information_recursion",
     "k_best_paths",
     "levenshtein_alignment",
     "levenshtein_graph",
@@ -107,12 +138,15 @@ __all__ = [
     "linear_fst_with_self_loops",
     "load",
     "minimize",
+    "mutual_information_recursion",
     "mwer_loss",
     "one_best_decoding",
     "project",
     "properties_to_str",
     "prune",
     "prune_on_arc_post",
+    "pruned_ranges_to_lattice",
+    "pruned_transducer_loss",
     "push_weights",
     "ragged",
     "random_fsa",
@@ -125,9 +159,19 @@ __all__ = [
     "remove_epsilon_self_loops",
     "replace_fsa",
     "reverse",
+    "rnnt_loss",
+    "rnnt_loss_pruned",
+    "rnnt_loss_simple",
+    "rnnt_loss_smoothed",
     "save",
     "shortest_path",
     "simple_ragged_index_select",
+    "swoosh_l",
+    "swoosh_l_forward",
+    "swoosh_l_forward_and_deriv",
+    "swoosh_r",
+    "swoosh_r_forward",
+    "swoosh_r_forward_and_deriv",
     "to_dot",
     "to_openfst",
     "to_str",

@@ -1,7 +1,8 @@
 """Writes tests/formats/k2/*.pt into the current folder. Run it with k2 itself, not with `compat`."""
 
-import k2
 import torch
+
+import k2
 
 TEXT = "0 1 3 7 -0.5\n0 2 -1 -1 -2\n1 2 -1 -1 0.25\n2"
 

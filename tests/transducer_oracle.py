@@ -72,8 +72,8 @@ def hat(logits):
     return torch.cat([logsigmoid(logits[..., :1]), logsigmoid(-logits[..., :1]) + logits[..., 1:].log_softmax(-1)], -1)
 
 
-def smoothed(lm, am, boundary, lm_scale, am_scale):
-    unigram = torch.cat([rows[: box[2] + 1] for rows, box in zip(lm.softmax(-1), boundary)]).mean(0)
+def smoothed(lm, am, lm_scale, am_scale):
+    unigram = lm.softmax(-1).mean((0, 1))
     mixed = (1 - lm_scale - am_scale) * joined(lm, am).log_softmax(-1) + lm_scale * lm.log_softmax(-1)[:, None]
     return mixed + am_scale * (am + unigram.log()).log_softmax(-1)[:, :, None]
 

@@ -6,6 +6,7 @@ from pathlib import Path
 if importlib.util.find_spec("fsa") is None:
     raise ImportError("this k2 is only a layer over ragged-fsa; install that too")
 
+import _k2  # Lets torch.load open k2's files.
 from fsa import *
 from k2 import _aliases, autograd_utils, fsa, nbest, sparse, torch_version, utils, version
 from k2.torch_version import k2_torch_cuda_version, k2_torch_version

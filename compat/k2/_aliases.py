@@ -16,8 +16,12 @@ _CONTENTS = {
         linear_fsa_with_self_loops linear_fst linear_fst_with_self_loops prune_on_arc_post random_paths remove_epsilon
         remove_epsilon_and_add_self_loops remove_epsilon_self_loops replace_fsa reverse shortest_path top_sort
         trivial_graph union""",
+    "mutual_information": "joint_mutual_information_recursion mutual_information_recursion",
     "mwer_loss": "MWERLoss mwer_loss",
     "ops": "cat compose_arc_maps index_add index_fsa index_select",
+    "rnnt_loss": """do_rnnt_pruning fix_for_boundary get_hat_logprobs_pruned get_rnnt_logprobs get_rnnt_logprobs_joint
+        get_rnnt_logprobs_pruned get_rnnt_logprobs_smoothed get_rnnt_prune_ranges get_rnnt_prune_ranges_deprecated
+        rnnt_loss rnnt_loss_pruned rnnt_loss_simple rnnt_loss_smoothed""",
     "symbol_table": "SymbolTable",
 }
 

@@ -1,7 +1,7 @@
 from collections.abc import Sequence
 
 from fsa import Fsa
-from fsa.io.text import _aux_names as aux_names
+from fsa.io.text import aux_names
 
 __all__ = ["Fsa", "get_aux_label_info"]
 

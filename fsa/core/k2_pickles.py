@@ -33,9 +33,13 @@ class _SymbolTableForK2(ForK2):
     pass
 
 
-# Pickle names only classes that it can import, but under protocol 2 it then renames them by this table.
-_compat_pickle.REVERSE_NAME_MAPPING[__name__, _RaggedTensorForK2.__name__] = K2_NAMES[RaggedTensor]
-_compat_pickle.REVERSE_NAME_MAPPING[__name__, _SymbolTableForK2.__name__] = K2_NAMES[SymbolTable]
+def pickle_as(ours: type, names: tuple[str, str]) -> None:
+    """Pickle names only classes that it can import, but under protocol 2 it then renames them by this table."""
+    _compat_pickle.REVERSE_NAME_MAPPING[ours.__module__, ours.__name__] = names
+
+
+pickle_as(_RaggedTensorForK2, K2_NAMES[RaggedTensor])
+pickle_as(_SymbolTableForK2, K2_NAMES[SymbolTable])
 
 
 def as_k2_attribute(name: str, value: Any) -> Any:

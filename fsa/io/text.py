@@ -22,7 +22,7 @@ from ragged.launch import eager
 _MAX_AUX_LABELS = 1000
 
 
-def _aux_names(acceptor: bool | None, count: int | None, names: Sequence[str] | None) -> list[str]:
+def aux_names(acceptor: bool | None, count: int | None, names: Sequence[str] | None) -> list[str]:
     if names is None:
         count = int(acceptor is not None and not acceptor) if count is None else count
         if not 0 <= count <= _MAX_AUX_LABELS:
@@ -59,7 +59,7 @@ def from_str(
     if not isinstance(s, str):
         raise TypeError(f"the text of an automaton must be a str, not {type(s)}")
     tables = _table(isymbols, "isymbols"), _table(osymbols, "osymbols")
-    names = _aux_names(False if acceptor is None and osymbols else acceptor, num_aux_labels, aux_label_names)
+    names = aux_names(False if acceptor is None and osymbols else acceptor, num_aux_labels, aux_label_names)
     if osymbols is not None and not names:
         raise ValueError("osymbols names the aux labels of a transducer, but the other arguments describe an acceptor")
     all_names = [*names, *ragged_label_names]

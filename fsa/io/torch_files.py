@@ -43,8 +43,8 @@ _POSTPONED: dict[tuple[str, ...], type] = {
     (RaggedTensor.__module__, RaggedTensor.__name__): _Postponed,
     (RaggedShape.__module__, RaggedShape.__name__): _PostponedShape,
 }
-_ALIASES = [_alias(ours, *names) for ours, names in K2_NAMES.items()]
-_CLASSES = [RaggedShape, RaggedTensor, SymbolTable, _Postponed, _PostponedShape, *_ALIASES]
+K2_CLASSES = [_alias(ours, *names) for ours, names in K2_NAMES.items()]
+_CLASSES = [RaggedShape, RaggedTensor, SymbolTable, _Postponed, _PostponedShape, *K2_CLASSES]
 _ALLOWING = threading.Lock()  # Torch has one list of allowed classes for all threads.
 
 

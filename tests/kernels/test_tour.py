@@ -34,6 +34,10 @@ def tour(device):
         rows.sort().indices.values,
         rows.with_values(rows.values[:, None] * splits).mean(),
     ]
+    lm, am = (30 * random_frames(2, 1, rows, 300, device=device).requires_grad_() for rows in (4, 70))
+    symbols = torch.tensor([[7, 299, 7]], device=device)
+    losses = fsa.pruned_transducer_loss(lm, am, symbols, [3], [70], lambda a, b: fsa.swoosh_r(a + b), s_range=2)
+    results += [*losses, *torch.autograd.grad(sum(losses), (lm, am))]
     return [result.detach().cpu() for result in results]
 
 

@@ -2,12 +2,12 @@ import math
 
 import pytest
 import torch
-import transducer_oracle as oracle
 from torch.testing import assert_close
-from transducer_oracle import TYPES, assert_same_with_gradients, batch, joined, noise, within
 
 import fsa
+import transducer_oracle as oracle
 from ragged.launch import launcher
+from transducer_oracle import TYPES, assert_same_with_gradients, batch, joined, noise, within
 
 DTYPES = [torch.float16, torch.bfloat16, torch.float32, torch.float64]
 
@@ -53,7 +53,7 @@ def test_losses_and_gradients_equal_the_sum_over_every_path(device, name, rnnt_t
     lm, am, symbols, boundary = batch(seed, device, [(3, 4), (2, 3), (1, 1)], classes=5 + 30 * seed)
     blank = 0 if name == "hat" else 2 * seed
     log_probs = oracle.hat(joined(lm, am)) if name == "hat" else joined(lm, am).log_softmax(-1)
-    log_probs = oracle.smoothed(lm, am, boundary, 0.1, 0.1) if name == "smoothed" else log_probs
+    log_probs = oracle.smoothed(lm, am, 0.1, 0.1) if name == "smoothed" else log_probs
     ranges = sloping_ranges(symbols, 4) if name in ("pruned", "hat") else None
     expected = oracle.losses(log_probs, symbols, blank, boundary, rnnt_type, delay_penalty, ranges)
     options = {"rnnt_type": rnnt_type, "delay_penalty": delay_penalty, "reduction": "none"}
@@ -83,7 +83,7 @@ def test_px_and_py_hold_the_log_probabilities_of_each_node(device, rnnt_type):
         (fsa.get_hat_logprobs_pruned(*in_band), oracle.hat(logits).masked_fill(outside, -math.inf)),
         (
             fsa.get_rnnt_logprobs_smoothed(lm, am, symbols, 0, 0.75, 0.25, boundary, rnnt_type),
-            oracle.smoothed(lm, am, boundary, 0.75, 0.25),
+            oracle.smoothed(lm, am, 0.75, 0.25),
         ),
     ]:
         py = log_probs[..., 0].mT
@@ -125,11 +125,13 @@ def test_smoothed_loss_is_exact_when_only_some_sums_underflow(device, dtype, spr
 @pytest.mark.parametrize("name", LOSSES)
 def test_padding_does_not_matter(device, name, rnnt_type, junk):
     lm, am, symbols, boundary = batch(6, device, [(3, 4), (2, 3), (1, 1)])
-    expected = run(name, lm, am, symbols, boundary, rnnt_type=rnnt_type)
+    options = {"rnnt_type": rnnt_type, **({"am_only_scale": 0.0} if name == "smoothed" else {})}
+    expected = run(name, lm, am, symbols, boundary, **options)
     for b, (_, _, s_end, t_end) in enumerate(boundary.tolist()):
         lm.data[b, s_end + 1 :] = am.data[b, t_end:] = junk
         symbols[b, s_end:] = -1 if b == 1 else 2**40
-    assert_close(run(name, lm, am, symbols, boundary, rnnt_type=rnnt_type), expected)
+    assert_close(run(name, lm, am, symbols, boundary, **options), expected)
+    assert all(each.isfinite().all() for each in run(name, lm, am, symbols, boundary))  # The unigram sees padding.
 
 
 @pytest.mark.parametrize("cause", ["too few frames", "no frames", "masked symbol", "masked frame"])
@@ -137,7 +139,7 @@ def test_padding_does_not_matter(device, name, rnnt_type, junk):
 def test_an_utterance_with_no_path_has_an_infinite_loss_and_no_gradient(device, name, cause):
     lm, am, symbols, boundary = batch(7, device, [(3, 4), (3, 4)])
     options = {"rnnt_type": "modified" if cause == "too few frames" else "regular"}
-    if name == "smoothed" and cause.startswith("masked"):
+    if name == "smoothed":
         options["am_only_scale"] = 0.0  # Its lm is sound, and so would count in the batch's unigram.
     boundary[0, 3], symbols[0, 1] = {"too few frames": 2, "no frames": 0}.get(cause, 4), 2
     if cause.startswith("masked"):
@@ -172,7 +174,7 @@ def test_every_dtype_is_computed_in_at_least_float32(device, dtype, autocast):
         full = fsa.rnnt_loss(logits, symbols, 0, boundary, reduction="sum")
         smooth = fsa.rnnt_loss_smoothed(lm, am, symbols, 0, boundary=boundary, reduction="sum")
         grads = torch.autograd.grad(full + smooth, (logits, lm, am))
-    log_probs = logits.double().log_softmax(-1), oracle.smoothed(lm.double(), am.double(), boundary, 0.1, 0.1)
+    log_probs = logits.double().log_softmax(-1), oracle.smoothed(lm.double(), am.double(), 0.1, 0.1)
     expected = sum(oracle.losses(each, symbols, 0, boundary).sum() for each in log_probs)
     assert full.dtype == smooth.dtype == torch.promote_types(dtype, torch.float32)
     assert_close(full + smooth, expected.to(full.dtype))

@@ -2,11 +2,11 @@ import math
 
 import pytest
 import torch
-import transducer_oracle as oracle
 from torch.testing import assert_close
-from transducer_oracle import TYPES, assert_same_with_gradients, batch, joined, noise, within
 
 import fsa
+import transducer_oracle as oracle
+from transducer_oracle import TYPES, assert_same_with_gradients, batch, joined, noise, within
 
 
 def reference_starts(px, py, s_end, t_end, width, deprecated):

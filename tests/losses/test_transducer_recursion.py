@@ -3,9 +3,9 @@ import math
 import pytest
 import torch
 from torch.testing import assert_close
-from transducer_oracle import assert_same_with_gradients, log_sum, noise, paths
 
 import fsa
+from transducer_oracle import assert_same_with_gradients, log_sum, noise, paths
 
 BOXES = [[0, 0, 3, 4], [1, 1, 3, 4], [2, 0, 2, 3], [1, 2, 1, 2], [0, 1, 3, 2]]
 

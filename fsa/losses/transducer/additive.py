@@ -8,7 +8,7 @@ from torch import Tensor
 from torch.autograd.function import once_differentiable
 
 from fsa.losses.formats import result_dtype
-from fsa.losses.transducer.inputs import Extents, Transcripts, check_scores, check_shape, transcripts_of
+from fsa.losses.transducer.inputs import Transcripts, check_scores, check_shape, transcripts_of
 from fsa.losses.transducer.joint import joint_scores, whole_band
 from ragged.indexes import check_same_device, materialized
 from ragged.launch import C_NAMES, launch, teams_for
@@ -96,14 +96,9 @@ def additive_transcripts(
     return transcripts
 
 
-def _log_unigram(lm: Tensor, extents: Extents, regular: bool) -> Tensor:
-    """[class]: the decoder's mean distribution over the batch.
-
-    It leaves out padding, rows that have no distribution, and utterances with too few frames for any path.
-    """
-    symbols, frames = extents.lengths()
-    fits = frames >= (symbols.clamp(max=1) if regular else symbols)
-    counted = (fits[:, None] & extents.used_positions() & lm.detach().amax(2).isfinite())[:, :, None]
+def _log_unigram(lm: Tensor) -> Tensor:
+    """[class]: the decoder's mean distribution over the batch. As in k2 padding counts, where it is a distribution."""
+    counted = lm.detach().amax(2, keepdim=True).isfinite()
     sums = (lm.masked_fill(~counted, 0).softmax(2) * counted).sum((0, 1))
     return (sums / counted.sum().clamp(min=1) + torch.finfo(lm.dtype).tiny).log()
 
@@ -127,7 +122,7 @@ def smoothed_scores(
     if lm_only_scale:
         terms.append((lm_only_scale, _lm_only_scores(lm, transcripts)))
     if am_only_scale:
-        unigram = _log_unigram(lm, transcripts.extents, regular).expand_as(lm).contiguous()
+        unigram = _log_unigram(lm).expand_as(lm).contiguous()
         terms.append((am_only_scale, _AdditiveScores.apply(unigram, am, transcripts, regular)))
     px, py = terms[0][1]
     if len(terms) == 1:
