@@ -1,17 +1,22 @@
 """The files that describe a set of utterances."""
 
 import math
+import os
 import re
+import statistics
 import zipfile
 import zlib
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from functools import cached_property
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from fsa.core.files import FilePath, naming, numbered_fields, read_text
+
+_VOTERS = 5
 
 
 def read_transcripts(path: FilePath) -> dict[str, list[str]]:
@@ -29,26 +34,36 @@ class Emissions:
 
     def __init__(self, path: FilePath) -> None:
         self._path = path
-        with self._open() as archive:
-            self.names: list[str] = list(archive.files)
+        with self._reading():
+            self._archive = np.lib.npyio.NpzFile(os.fspath(path))
+        self.names: list[str] = list(self._archive.files)
 
     @contextmanager
-    def _open(self) -> Iterator[np.lib.npyio.NpzFile]:
-        with naming(self._path), open(self._path, "rb") as file:
+    def _reading(self) -> Iterator[None]:
+        with naming(self._path):
             try:
-                yield np.lib.npyio.NpzFile(file)
+                yield
             except (zipfile.BadZipFile, zlib.error, EOFError):
                 raise ValueError("this is not an .npz file as numpy.savez writes them, or it is damaged") from None
 
+    @cached_property
+    def _usual_classes(self) -> int:
+        """By a vote among the first few, since the first may be the odd one."""
+        shapes: list[tuple[int, ...]] = []
+        for name in self.names[:_VOTERS]:
+            with suppress(ValueError), self._reading():
+                shapes.append(np.shape(self._archive[name]))
+        return statistics.mode([shape[1] for shape in shapes if len(shape) == 2] or [0])
+
+    def read(self, name: str) -> Tensor:
+        with self._reading():
+            frames = _checked_frames(name, np.asarray(self._archive[name]))
+            if self._usual_classes not in (0, frames.shape[1]):
+                raise ValueError(f"{name} has {frames.shape[1]} classes, but others have {self._usual_classes}")
+        return frames
+
     def __iter__(self) -> Iterator[tuple[str, Tensor]]:
-        num_classes = None
-        with self._open() as archive:
-            for name in self.names:
-                frames = _checked_frames(name, np.asarray(archive[name]))
-                if num_classes not in (None, frames.shape[1]):
-                    raise ValueError(f"{name} has {frames.shape[1]} classes, but those before it have {num_classes}")
-                num_classes = frames.shape[1]
-                yield name, frames
+        return ((name, self.read(name)) for name in self.names)
 
 
 def _checked_frames(name: str, array: np.ndarray) -> Tensor:

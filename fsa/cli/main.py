@@ -7,6 +7,7 @@ import warnings
 from collections.abc import Sequence
 
 from fsa.cli import compile, convert, decode, demo, draw, info
+from fsa.cli.batch_job import Skipped
 from fsa.core.progress import say
 
 _COMMANDS = {"compile": compile, "decode": decode, "demo": demo, "info": info, "draw": draw, "convert": convert}
@@ -30,8 +31,12 @@ def main(argv: Sequence[str] | None = None) -> int:
     try:
         with warnings.catch_warnings():
             warnings.showwarning = lambda message, *_, **__: _say("warning", message)
-            _COMMANDS[args.command].run(args)
-            sys.stdout.flush()
+            try:
+                _COMMANDS[args.command].run(args)
+            finally:
+                sys.stdout.flush()
+    except Skipped:
+        return 1
     except BrokenPipeError:  # The reader has had enough, as `head` does. Python would complain again on exit.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 141
