@@ -1,0 +1,102 @@
+"""Words with times, as NIST's CTM, SubRip subtitles and Praat's TextGrid. Spans come in the order of time."""
+
+from collections.abc import Iterator, Sequence
+
+from fsa.decoding.spans import Span
+
+# A cue is at most two lines of this many characters, lasts at most this long, and ends at a pause this long.
+_LINE_LENGTH, _CUE_SECONDS, _PAUSE_SECONDS = 42, 6.0, 0.7
+_SENTENCE_ENDS = tuple(".?!\u2026\u3002\uff1f\uff01")
+# SubRip has no escapes, and players read these as markup. Their full-width forms look the same and mean nothing.
+_WITHOUT_MARKUP = {ord(mark): ord(mark) + 0xFEE0 for mark in "<>{}\\"}
+
+
+def ctm_lines(utterance_id: str, words: Sequence[Span], frame_seconds: float) -> list[str]:
+    """`id channel start duration word confidence` for each word, with no line ends. Spaces in a word become `_`."""
+    lines = []
+    for word in words:
+        start, end = _milliseconds(word.start, frame_seconds), _milliseconds(word.end, frame_seconds)
+        text = "_".join(word.text.split()) or "_"
+        lines.append(f"{utterance_id} 1 {start / 1000:.3f} {(end - start) / 1000:.3f} {text} {word.confidence:.3f}")
+    return lines
+
+
+def srt_text(words: Sequence[Span], frame_seconds: float) -> str:
+    """A SubRip file, whose cues end at sentence ends and pauses, or when they are full."""
+    blocks = []
+    for number, cue in enumerate(_cues(words, frame_seconds), 1):
+        start, end = (_clock(_milliseconds(frame, frame_seconds)) for frame in (cue[0].start, cue[-1].end))
+        text = "\n".join(_two_lines(cue)).translate(_WITHOUT_MARKUP)
+        blocks.append(f"{number}\n{start} --> {end}\n{text}\n\n")
+    return "".join(blocks)
+
+
+def textgrid_text(words: Sequence[Span], tokens: Sequence[Span], num_frames: int, frame_seconds: float) -> str:
+    """A TextGrid in Praat's long text form, with the interval tiers `words` and `tokens`."""
+
+    def bounds(indent: int, start: int, end: int) -> list[str]:
+        times = (f"{frame * frame_seconds:.9f}".rstrip("0").rstrip(".") for frame in (start, end))
+        return [f"{' ' * indent}{name} = {time} " for name, time in zip(("xmin", "xmax"), times)]
+
+    num_frames = max(num_frames, 1)  # Praat refuses a grid of no duration.
+    lines = ['File type = "ooTextFile"', 'Object class = "TextGrid"', "", *bounds(0, 0, num_frames)]
+    lines += ["tiers? <exists> ", "size = 2 ", "item []: "]
+    for tier, (name, spans) in enumerate({"words": words, "tokens": tokens}.items(), 1):
+        intervals = list(_intervals(spans, num_frames))
+        lines += [f"    item [{tier}]:", '        class = "IntervalTier" ', f'        name = "{name}" ']
+        lines += [*bounds(8, 0, num_frames), f"        intervals: size = {len(intervals)} "]
+        for number, (start, end, text) in enumerate(intervals, 1):
+            quoted = text.replace('"', '""')
+            lines += [f"        intervals [{number}]:", *bounds(12, start, end), f'            text = "{quoted}" ']
+    return "\n".join(lines) + "\n"
+
+
+def _milliseconds(frame: int, frame_seconds: float) -> int:
+    return round(frame * frame_seconds * 1000)
+
+
+def _clock(milliseconds: int) -> str:
+    seconds = milliseconds // 1000
+    return f"{seconds // 3600:02}:{seconds // 60 % 60:02}:{seconds % 60:02},{milliseconds % 1000:03}"
+
+
+def _cues(words: Sequence[Span], frame_seconds: float) -> Iterator[list[Span]]:
+    cue: list[Span] = []
+    for word in words:
+        if not word.text.strip():
+            continue  # On its own it would make an empty line, which ends a cue.
+        if cue and (
+            cue[-1].text.rstrip("\"')]\u201d\u2019").endswith(_SENTENCE_ENDS)
+            or (word.start - cue[-1].end) * frame_seconds >= _PAUSE_SECONDS
+            or (word.end - cue[0].start) * frame_seconds > _CUE_SECONDS
+            or max(map(len, _two_lines([*cue, word]))) > _LINE_LENGTH
+        ):
+            yield cue
+            cue = []
+        cue.append(word)
+    if cue:
+        yield cue
+
+
+def _two_lines(cue: Sequence[Span]) -> list[str]:
+    """One line if the words fit it, or else two that are as even as can be."""
+    text = " ".join(part for word in cue for part in word.text.split())
+    spaces = [i for i, character in enumerate(text) if character == " "]
+    if len(text) <= _LINE_LENGTH or not spaces:
+        return [text]
+    middle = min(spaces, key=lambda i: max(i, len(text) - i - 1))
+    return [text[:middle], text[middle + 1 :]]
+
+
+def _intervals(spans: Sequence[Span], num_frames: int) -> Iterator[tuple[int, int, str]]:
+    """A tier must cover the whole grid, so gaps become intervals with no text."""
+    reached = 0
+    for span in spans:
+        if not reached <= span.start < span.end <= num_frames:
+            raise ValueError(f"{span} is empty, overlaps the span before it, or lies outside {num_frames} frames")
+        if span.start > reached:
+            yield reached, span.start, ""
+        yield span.start, span.end, span.text
+        reached = span.end
+    if reached < num_frames:
+        yield reached, num_frames, ""
