@@ -52,12 +52,21 @@ struct SearchShared {
   Histogram histogram;
 };
 
+// How far to go; fsa/algorithms/beam_search.py has the same list.
+enum Goal {
+  kEnd,  // The utterance ends with its frames.
+  kPause,  // More frames may come: stop short of those that might be closing ones.
+  kPeek,  // Take every frame as if more were to come, and only append to the history, so as to be undone.
+};
+
+template <class Score>
 class Search {
  public:
-  KERNEL Search(Team& team, SearchShared& shared, const Utterances& batch, int utterance, const Beams& beams,
-                const History& history, const SearchScratch& scratch, const Progress& progress)
-      : progress(progress), team_(team), shared_(shared), batch_(batch), utterance_(utterance),
-        graph_(batch.graph(utterance)), beams_(beams), history_(history),
+  KERNEL Search(Team& team, SearchShared& shared, const Utterances& batch, Span<const Score> scores, int utterance,
+                const Beams& beams, int goal, const History& history, const SearchScratch& scratch,
+                const Progress& progress)
+      : progress(progress), team_(team), shared_(shared), batch_(batch), scores_(scores), utterance_(utterance),
+        graph_(batch.graph(utterance)), beams_(beams), goal_(goal), history_(history),
         candidates_(scratch.candidates.row(team.lane, scratch.room)),
         slots_(scratch.slots.row(team.lane, 2 * scratch.room)), filled_(scratch.filled.row(team.lane, scratch.room)) {}
 
@@ -75,11 +84,13 @@ class Search {
     }
     if (progress.step == 0) progress.num_tokens = 1;
     team_.sync();
-    while (progress.step < batch_.num_steps(utterance_)) {
+    const int steps_left_over = goal_ == kEnd ? 0 : goal_ == kPeek ? 1 : 1 + kClosingFrames;
+    while (progress.step < batch_.num_steps(utterance_) - steps_left_over) {
       const int outcome = advance();
       if (outcome != kUnfinished) return outcome;
       if (progress.step - progress.pruned_step >= kPruneEvery) prune(progress.pruned_step - kPruneEvery);
     }
+    if (goal_ != kEnd) return kUnfinished;
     prune(0);
     return kFinished;
   }
@@ -108,6 +119,7 @@ class Search {
   };
 
   KERNEL void prune(int first) {
+    if (goal_ == kPeek) return;
     history_.prune(team_, larger(first, 0), progress.step, float(beams_.output_beam));
     progress.pruned_step = progress.step;
     progress.num_tokens = history_.token_splits[progress.step + 1];
@@ -118,7 +130,7 @@ class Search {
   KERNEL int advance() {
     const Step step = batch_.step(utterance_, progress.step);
     if (step.spoiled(team_)) return kBadLogProb;
-    const int frames_left = batch_.num_steps(utterance_) - 1 - progress.step;
+    const int frames_left = goal_ == kPeek ? kMaxInt : batch_.num_steps(utterance_) - 1 - progress.step;
     const bool last = frames_left == 0;
     const Limits limits = limits_at(frames_left);
     float reach = graph_.num_states() <= limits.min_active ? infinity() : limits.beam;
@@ -133,8 +145,10 @@ class Search {
       reach = attempt < 2 ? 1.5f * reach : infinity();
     }
     const Cut cut = choose(limits, reach);
-    if (!has_room()) prune(progress.pruned_step - kPruneEvery);
-    if (!has_room()) return progress.needed = num_merged_, kHistoryFull;
+    if (room_wanted() > history_.links.size()) {
+      prune(0);  // Half the room must come free, which pays for going back to the start.
+      if (2 * room_wanted() > history_.links.size()) return progress.needed = num_merged_, kHistoryFull;
+    }
     record(cut);
     const float usual = float(beams_.search_beam);
     if (cut.score < best_ - limits.beam) progress.widening = smaller(kWidening * limits.beam - usual, usual);
@@ -142,9 +156,7 @@ class Search {
     return kUnfinished;
   }
 
-  KERNEL bool has_room() const {
-    return int64(larger(progress.num_tokens, progress.num_links)) + num_merged_ <= history_.links.size();
-  }
+  KERNEL int64 room_wanted() const { return int64(larger(progress.num_tokens, progress.num_links)) + num_merged_; }
 
   // Lists at least the arcs that arrive within `reach` of the best, and finds that best.
   KERNEL void collect(const Step step, float reach) {
@@ -152,14 +164,14 @@ class Search {
     const Range layer = history_.layer(progress.step);
     const Span<const Token> tokens{&history_.tokens[layer.begin], layer.size()};
     const Span<const int> labels = batch_.labels, dests = batch_.graphs.dests;
-    const Span<const float> scores = batch_.scores;
+    const Span<const Score> scores = scores_;
 
     // The arcs of a best token give a cut-off before the rest are looked at.
     int leader = 0;
     EACH_IN(team_, i, 0, tokens.size()) if (tokens[i].score == 0) leader = int(i);
     const Range leading = graph_.arcs(tokens[team_.reduce(leader, Max())].state);
     float best = -infinity();
-    EACH_IN(team_, arc, leading.begin, leading.end) best = larger(best, 0.0f + scores[arc] + step[labels[arc]]);
+    EACH_IN(team_, arc, leading.begin, leading.end) best = larger(best, 0.0f + float(scores[arc]) + step[labels[arc]]);
     best = team_.reduce(best, Max());
 
     float cutoff = larger(kLowestFloat, best - reach);
@@ -175,7 +187,7 @@ class Search {
           return Source{arcs.begin, arcs.end, i, tokens[i].score};
         },
         [&](Source from, int arc) {
-          const float score = from.score + scores[arc] + step[labels[arc]];
+          const float score = from.score + float(scores[arc]) + step[labels[arc]];
           if (score < cutoff) return;
           if (!(score <= best)) {
             best = Max()(best, score);
@@ -285,9 +297,11 @@ class Search {
   Team& team_;
   SearchShared& shared_;
   const Utterances& batch_;
+  const Span<const Score> scores_;
   const int utterance_;
   const Graph graph_;
   const Beams beams_;
+  const int goal_;
   const History history_;
   const Span<Candidate> candidates_;
   const Span<Slot> slots_;
@@ -296,9 +310,12 @@ class Search {
   int num_candidates_, num_merged_, num_filled_;
 };
 
+template <class Score>
 struct BeamSearch {
   Utterances batch;
+  Span<const Score> scores;  // [arc] read in place of the batch's, so that a stream need not convert a whole graph
   Beams beams;
+  int goal;
   Histories histories;
   SearchScratch scratch;
   Span<const int> pending;  // [team] -> utterance
@@ -306,13 +323,14 @@ struct BeamSearch {
   KERNEL void operator()(Team& team) const {
     SHARED(SearchShared, shared);
     const int utterance = pending[team.index];
-    Search search(team, shared, batch, utterance, beams, histories.of(batch, utterance), scratch,
-                  histories.progress[utterance]);
+    Search<Score> search(team, shared, batch, scores, utterance, beams, goal, histories.of(batch, utterance), scratch,
+                         histories.progress[utterance]);
     search.progress.outcome = search.run();
     team.sync();  // Every worker has read the old progress.
     if (team.rank == 0) histories.progress[utterance] = search.progress;
   }
 };
-REGISTER(BeamSearch);
+REGISTER(BeamSearch<float>);
+REGISTER(BeamSearch<double>);
 
 }  // namespace fsa

@@ -20,6 +20,12 @@ struct Link {
   float gap;
 };
 
+// What a stream keeps beside each link, since it keeps no frames. See search_stream.h.
+struct Note {
+  double acoustic;
+  double total;
+};
+
 // Where an utterance stands. A search stops and resumes between steps; all zeros is the start.
 struct Progress {
   int outcome;
@@ -34,6 +40,7 @@ struct Progress {
 struct History {
   Span<Token> tokens;
   Span<Link> links;
+  Span<Note> notes;  // [link], or empty
   Span<int> token_splits;  // [layer + 1]
   Span<int> link_splits;  // [step + 1]
 
@@ -60,6 +67,11 @@ struct History {
             return alive;
           },
           [&](int i, int, int position) { tokens[i].mark = position; });
+      if (notes.size()) {
+        pack<Note>(
+            team, old_links, link_end, [&](int i, Note& note) { return note = notes[i], links[i].dest >= 0; },
+            [&](int, Note note, int position) { notes[position] = note; });
+      }
       link_end = pack<Link>(
           team, old_links, link_end, [&](int i, Link& link) { return (link = links[i]).dest >= 0; },
           [&](int, Link link, int position) {
@@ -100,13 +112,15 @@ struct Histories {
   Span<const int64> room_splits;  // [utterance + 1] room for as many tokens as links
   Span<Token> tokens;
   Span<Link> links;
+  Span<double> notes;  // [link][field of Note], or empty
   Span<int> token_splits;  // [utterance][layer + 1]
   Span<int> link_splits;  // [utterance][step + 1]
 
   KERNEL History of(const Utterances& batch, int utterance) const {
     const int64 begin = room_splits[utterance], end = room_splits[utterance + 1];
-    return {tokens.slice(begin, end), links.slice(begin, end), batch.own(token_splits, utterance, 2),
-            batch.own(link_splits, utterance, 1)};
+    const Span<Note> all_notes{reinterpret_cast<Note*>(notes.data), notes.size() / 2};
+    return {tokens.slice(begin, end), links.slice(begin, end), notes.size() ? all_notes.slice(begin, end) : all_notes,
+            batch.own(token_splits, utterance, 2), batch.own(link_splits, utterance, 1)};
   }
 };
 
@@ -122,21 +136,25 @@ struct CollectHistories {
   Span<int> sources;  // [link] -> token
   Span<int> dests;  // [link] -> token
   Span<int> arcs;  // [link]
+  Span<double> acoustic;  // [link], if there are notes
 
   KERNEL void operator()(Team& team) const {
     const int utterance = team.index, first_token = state_splits[utterance], first_link = arc_splits[utterance];
     const int num_tokens = state_splits[utterance + 1] - first_token;
     const History history = histories.of(batch, utterance);
+    const int num_links = arc_splits[utterance + 1] - first_link;
+    const int taken = num_tokens ? histories.progress[utterance].step : -1;  // Any steps beyond are left empty.
     EACH(t, batch.num_steps(utterance) + 1)
-      batch.own(layer_splits, utterance, 1)[t] = first_token + (num_tokens ? history.token_splits[t] : 0);
+      batch.own(layer_splits, utterance, 1)[t] = first_token + (t <= taken ? history.token_splits[t] : num_tokens);
     EACH(t, batch.num_steps(utterance))
-      batch.own(step_splits, utterance, 0)[t] = first_link + (num_tokens ? history.link_splits[t] : 0);
+      batch.own(step_splits, utterance, 0)[t] = first_link + (t <= taken ? history.link_splits[t] : num_links);
     EACH(i, num_tokens) states[first_token + i] = history.tokens[i].state;
-    EACH(i, arc_splits[utterance + 1] - first_link) {
+    EACH(i, num_links) {
       const Link link = history.links[i];
       sources[first_link + i] = first_token + link.source;
       dests[first_link + i] = first_token + link.dest;
       arcs[first_link + i] = link.arc;
+      if (acoustic.size()) acoustic[first_link + i] = history.notes[i].acoustic;
     }
   }
 };

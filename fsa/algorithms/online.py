@@ -1,0 +1,91 @@
+"""k2's interface to a beam search whose frames come in chunks."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from torch import Tensor
+
+from fsa.algorithms.beam_search import BeamSearch, intersect_dense_pruned
+from fsa.algorithms.chunked_search import ChunkedSearch
+from fsa.algorithms.search_history import History
+from fsa.core.dense import DenseFsaVec
+from fsa.core.entry import algorithm
+from fsa.core.fsa import Fsa
+from fsa.core.structure import Structure
+
+
+class _Paused(NamedTuple):
+    graph: Structure
+    history: History
+    waiting: Tensor
+
+
+class DecodeStateInfo:
+    """Where one stream stands; a new one stands at the start. It never changes, so it may be used again."""
+
+    def __init__(self) -> None:
+        self._paused: _Paused | None = None
+
+
+class OnlineDenseIntersecter:
+    """`intersect_dense_pruned` for a batch of streams, a chunk at a time.
+
+    It holds nothing of the streams, so each call may take any of them, in any order and number.
+    """
+
+    @algorithm
+    def __init__(
+        self,
+        decoding_graph: Fsa,
+        num_streams: int,
+        search_beam: float,
+        output_beam: float,
+        min_active_states: int,
+        max_active_states: int,
+        allow_partial: bool = True,
+    ) -> None:
+        if num_streams < 1:
+            raise ValueError(f"num_streams must be 1 or more, not {num_streams}")
+        self.decoding_graph, self.device, self._num_streams = decoding_graph, decoding_graph.device, num_streams
+        options = search_beam, output_beam, min_active_states, max_active_states, allow_partial
+        self._chunked = ChunkedSearch(decoding_graph, "decoding_graph", BeamSearch(decoding_graph, *options))
+
+    @property
+    def num_streams(self) -> int:
+        return self._num_streams
+
+    @algorithm
+    def decode(
+        self, dense_fsas: DenseFsaVec, decode_states: Sequence[DecodeStateInfo | None]
+    ) -> tuple[Fsa, list[DecodeStateInfo]]:
+        """Each stream's lattice of all its frames so far, and its new state. None starts a stream.
+
+        Segment i of `dense_fsas` continues `decode_states[i]`. No gradient reaches the frames.
+        """
+        pasts, chunked = self._checked(decode_states, dense_fsas.dim0()), self._chunked
+        if not pasts:
+            return intersect_dense_pruned(chunked.graph, dense_fsas, 0, 0, 0, 1), []
+        rows = dense_fsas._log_probs.detach().flatten(0, 1)
+        segments = zip(dense_fsas._first_rows.tolist(), dense_fsas._duration.tolist())
+        waiting = [
+            chunked.joined(past.waiting if past else None, rows[first : first + count], f"segment {i} of dense_fsas")
+            for i, (past, (first, count)) in enumerate(zip(pasts, segments))
+        ]
+        histories = chunked.resumed([past.history if past else None for past in pasts], list(map(len, waiting)))
+        waiting = chunked.pause(histories, waiting)
+        states = [DecodeStateInfo() for _ in pasts]
+        for i, state in enumerate(states):
+            state._paused = _Paused(chunked.graph._structure, histories[i].clone(), waiting[i])
+        return chunked.lattices(histories, waiting), states
+
+    def _checked(self, states: Sequence[DecodeStateInfo | None], count: int) -> list[_Paused | None]:
+        if not isinstance(states, Sequence):
+            raise TypeError(f"decode_states must be a list, not {type(states).__name__}")
+        if len(states) != count:
+            raise ValueError(f"decode_states needs an entry for each of {count} segments, but has {len(states)}")
+        for i, state in enumerate(states):
+            if not isinstance(state, DecodeStateInfo | None):
+                raise TypeError(f"decode_states[{i}] must be a DecodeStateInfo or None, not {type(state).__name__}")
+            if state and state._paused and state._paused.graph is not self._chunked.graph._structure:
+                raise ValueError(f"decode_states[{i}] comes from a search of another graph")
+        return [state._paused if state else None for state in states]
