@@ -2,103 +2,302 @@
 
 from __future__ import annotations
 
-import re
+import base64
+import copy
+import json
+import math
 from collections import Counter
 from collections.abc import Iterable, Sequence
+from functools import cached_property
 from itertools import pairwise
+from typing import Any
 
 import torch
 
 from fsa.algorithms.arc_sort import arc_sort
 from fsa.core.columns import from_columns
-from fsa.core.files import FilePath, naming, numbered_fields, read_text
+from fsa.core.files import FilePath, naming, read_bytes, read_text
 from fsa.core.fsa import Fsa
 from fsa.core.symbols import SymbolTable
+from fsa.graphs.dictionary import dictionary_entries
+from fsa.graphs.tokens import DISAMBIGUATION_MARK, WORD_PIECE_MARK, Alphabet, read_tokens
 
-WORD_ENDS = ("|", "<space>")
-_WORD_PIECE_MARK = "\u2581"
+__all__ = ["Lexicon", "lexicon_of", "read_tokens"]
+
+Spelling = tuple[int, ...]
+Entry = tuple[str, Sequence[str]] | tuple[str, Sequence[str], float]
+
+MAX_SPELLING = 1000  # Tokens. Building a prefix tree recurses this deep.
+_NOT_WORDS = ("<s>", "</s>", "<unk>", "[unk]")
 
 
 class Lexicon:
-    """Words, each with one or more spellings in the tokens of a network. Token 0, the blank, spells nothing.
+    """Words, each with one or more spellings in the tokens of a network.
 
     Where the tokens have `|` or `<space>` and no spelling joins it to other tokens, it is added to the
     end of each: such a network emits it after every word. Marks such as `#1` at the end of a spelling
     are dropped, since `to_fsa` adds its own.
+
+    `blank` spells nothing. It is a token's name or id, by default `<blk>`, `<blank>` or `<pad>`, or else 0.
+    `silence` is a token that may stand between words, at `silence_cost` nats each time. The attributes
+    `blank`, `separator` and `silence` are ids; the last two may be None.
+
+    >>> lexicon = Lexicon([("cab", "kab")], SymbolTable.from_str("a 0\\nb 1\\nk 2\\n| 3\\n<pad> 4"))
+    >>> lexicon.spellings("CAB"), lexicon.blank, lexicon.separator
+    ([(2, 0, 1)], 4, 3)
     """
 
-    def __init__(self, entries: Iterable[tuple[str, Sequence[str]]], tokens: SymbolTable) -> None:
-        """From pairs of a word and its tokens."""
+    def __init__(
+        self,
+        entries: Iterable[Entry],
+        tokens: SymbolTable,
+        *,
+        blank: int | str | None = None,
+        silence: int | str | None = None,
+        silence_cost: float = 0.0,
+    ) -> None:
+        """From pairs of a word and its tokens, or triples that add the probability of that spelling."""
         self.tokens = tokens
-        spelled = list(dict.fromkeys((word, _token_ids(word, spelling, tokens)) for word, spelling in entries))
-        word_end = next((tokens[name] for name in WORD_ENDS if name in tokens), 0)
-        if word_end and not any(word_end in ids and len(ids) > 1 for _, ids in spelled):
-            spelled = [(word, ids if ids == (word_end,) else (*ids, word_end)) for word, ids in spelled]
-        self._entries = spelled
+        self._alphabet = Alphabet(tokens, blank, silence)
+        self.blank, self.separator, self.silence = (
+            self._alphabet.blank,
+            self._alphabet.separator,
+            self._alphabet.silence,
+        )
+        self.silence_cost = checked_cost(silence_cost, "silence_cost")
+        self._model: Any = None  # Of sentencepiece.
+        self._list([self._checked(*entry) for entry in entries])
+
+    def _checked(self, word: str, spelling: Sequence[str], probability: float = 1.0) -> tuple[str, Spelling, float]:
+        if len(spelling) > 1 and DISAMBIGUATION_MARK.fullmatch(spelling[-1]):
+            spelling = spelling[:-1]
+        if not 0 < len(spelling) <= MAX_SPELLING:
+            raise ValueError(f"the word {word!r} has {f'over {MAX_SPELLING}' if spelling else 'no'} tokens")
+        ids = tuple(self.tokens._sym2id.get(token, self.blank) for token in spelling)
+        if self.blank in ids:
+            token = spelling[ids.index(self.blank)]
+            problem = "the blank" if token in self.tokens else "not a token"
+            raise ValueError(f"the word {word!r} uses {token!r}, which is {problem}")
+        if not 0 < probability <= 1:
+            raise ValueError(f"the word {word!r} has the probability {probability}, which must be above 0 and up to 1")
+        return word, ids, math.log(probability)
+
+    def _list(self, entries: list[tuple[str, Spelling, float]]) -> None:
+        end = self.separator
+        if end is not None and not any(end in ids and len(ids) > 1 for _, ids, _ in entries):
+            entries = [(word, ids if ids == (end,) else (*ids, end), score) for word, ids, score in entries]
+        self._listed: dict[str, dict[Spelling, float]] = {}  # With separators, and log-probabilities.
+        for word, ids, score in entries:
+            scores = self._listed.setdefault(word, {})
+            scores[ids] = max(score, scores.get(ids, score))
 
     @staticmethod
-    def from_file(filename: FilePath, tokens: SymbolTable) -> Lexicon:
-        """Read lines of `word token token ...`. A word may have several."""
+    def from_file(
+        filename: FilePath,
+        tokens: SymbolTable,
+        *,
+        blank: int | str | None = None,
+        silence: int | str | None = None,
+        silence_cost: float = 0.0,
+    ) -> Lexicon:
+        """Read lines of `word [probability] token token ...`, as Kaldi and CMUdict have them. A word may repeat."""
+        lexicon = Lexicon((), tokens, blank=blank, silence=silence, silence_cost=silence_cost)
         entries = []
         text = read_text(filename)
         with naming(filename):
-            for line, (word, *spelling) in numbered_fields(text):
+            for line, word, spelling, probability in dictionary_entries(text, tokens):
                 with naming(f"line {line}"):
-                    _token_ids(word, spelling, tokens)
-                entries.append((word, spelling))
+                    entries.append(lexicon._checked(word, spelling, probability))
             if not entries:
                 raise ValueError("the lexicon is empty")
-        return Lexicon(entries, tokens)
+        lexicon._list(entries)
+        return lexicon
 
     @staticmethod
-    def spell(words: Iterable[str], tokens: SymbolTable) -> Lexicon:
+    def spell(words: Iterable[str], tokens: SymbolTable, *, blank: int | str | None = None) -> Lexicon:
         """Spell words one token to a character, leaving out those with a character that is not a token."""
-        if any(str(token).startswith(_WORD_PIECE_MARK) for token in tokens._sym2id):
-            raise ValueError("the tokens are word pieces, so words cannot be spelled letter by letter; give a lexicon")
-        letters = tokens._sym2id.keys() - {tokens.eps, *WORD_ENDS}
-        return Lexicon(((word, word) for word in words if letters.issuperset(word)), tokens)
+        return Lexicon((), tokens, blank=blank)._spelling(words)
+
+    @staticmethod
+    def from_sentencepiece(
+        filename: FilePath,
+        tokens: SymbolTable | None = None,
+        words: Iterable[str] = (),
+        *,
+        blank: int | str | None = None,
+        silence: int | str | None = None,
+        silence_cost: float = 0.0,
+    ) -> Lexicon:
+        """Spell words as a sentencepiece model does. Give `tokens` if the network numbers the pieces otherwise."""
+        data = read_bytes(filename)
+        with naming(filename):
+            model = _sentencepiece_model(data)
+            pieces = [model.id_to_piece(i) for i in range(len(model))]
+            tokens = SymbolTable(dict(enumerate(pieces))) if tokens is None else tokens
+            if 2 * (shared := sum(piece in tokens for piece in pieces)) < len(pieces):
+                raise ValueError(f"only {shared} of the model's {len(pieces)} pieces are among the tokens")
+        lexicon = Lexicon((), tokens, blank=blank, silence=silence, silence_cost=silence_cost)
+        lexicon._model = model
+        return lexicon._spelling(words)
+
+    def _spelling(self, words: Iterable[str]) -> Lexicon:
+        """A lexicon like this one that lists these words, spelled by rule."""
+        words = list(words)
+        if words and self._model is None and any(name[0] == WORD_PIECE_MARK != name for name in self._alphabet.letters):
+            raise ValueError(
+                "the tokens are word pieces, so words cannot be spelled letter by letter; "
+                "give a lexicon or a sentencepiece model"
+            )
+        lexicon = copy.copy(self)
+        lexicon.__dict__.pop("_by_folded_word", None)
+        lexicon._list([(word, ids, 0.0) for word in words if (ids := self._by_rule(word))])
+        return lexicon
+
+    def _by_rule(self, word: str) -> Spelling | None:
+        if not 0 < len(word) < MAX_SPELLING or is_marker(word):
+            return None
+        for form in self._alphabet.forms(word):
+            ids = self._alphabet.split(form) if self._model is None else self._encoded(form)
+            if ids and len(ids) <= MAX_SPELLING:
+                return ids
+        return None
+
+    def _encoded(self, text: str) -> Spelling | None:
+        pieces = self._model.encode(text)
+        ids = tuple(self.tokens._sym2id.get(self._model.id_to_piece(piece), self.blank) for piece in pieces)
+        return None if self._model.unk_id() in pieces or self.blank in ids else ids
 
     @property
     def words(self) -> list[str]:
-        return list(dict.fromkeys(word for word, _ in self._entries))
+        return list(self._listed)
+
+    @property
+    def _entries(self) -> list[tuple[str, Spelling]]:
+        return [(word, ids) for word, spellings in self._listed.items() for ids in spellings]
+
+    @cached_property
+    def _by_folded_word(self) -> dict[str, dict[Spelling, float]]:
+        folded: dict[str, dict[Spelling, float]] = {}
+        for word, spellings in self._listed.items():
+            folded.setdefault(word.casefold(), {}).update(spellings)
+        return folded
+
+    @cached_property
+    def _writes_words(self) -> bool:
+        """Whether the tokens are letters or pieces, not phones: most listed words are their tokens, joined."""
+        words = [word for word in self._listed if not is_marker(word)]
+        sample = words[:: len(words) // 500 + 1]
+        names = {index: name.strip(WORD_PIECE_MARK) for name, index in self._alphabet.letters.items()}
+        written = sum(
+            any("".join(names.get(i, "") for i in ids).casefold() == word.casefold() for ids in self._listed[word])
+            for word in sample
+        )
+        return self._model is not None or self._alphabet.has_pieces or not sample or 2 * written > len(sample)
+
+    def _look_up(self, word: str) -> dict[Spelling, float]:
+        return self._listed.get(word) or self._by_folded_word.get(word.casefold(), {})
+
+    def _scored_spellings(self, word: str) -> dict[Spelling, float]:
+        """What the network emits for a word, with the separator, and the log-probability of each."""
+        if listed := self._look_up(word):
+            return listed
+        ids = self._by_rule(word) if self._writes_words else None
+        return {} if ids is None else {ids if self.separator is None else (*ids, self.separator): 0.0}
+
+    def spellings(self, word: str) -> list[Spelling]:
+        """The token ids of each spelling, with no separator; [] if there is none.
+
+        Case matters only where the lexicon or the tokens tell it apart. A word that is not listed is
+        spelled by letters or pieces, unless the tokens are phones.
+        """
+        bare = (ids[:-1] if ids[-1] == self.separator and len(ids) > 1 else ids for ids in self._scored_spellings(word))
+        return list(dict.fromkeys(bare))
 
     def to_fsa(self, words: SymbolTable, backoff_label: int | None = None) -> Fsa:
         """An arc-sorted transducer from tokens to any sequence of those words that are in `words`.
 
         Given the `backoff_label` of a grammar, the result composes with it into a graph that can be
         determinized. Labels above every token then pass the back-off arcs through, and tell apart
-        spellings that are equal or begin one another.
+        spellings that are equal or begin one another. Label 0 is epsilon, so if the blank is not
+        token 0, the two trade ids.
         """
-        entries = [(words[word], ids) for word, ids in self._entries if words._sym2id.get(word)]
+        listed = [(word, ids) for word, ids in self._entries if words._sym2id.get(word)]
+        entries, scores = [(words[word], ids) for word, ids in listed], [self._listed[w][ids] for w, ids in listed]
+        if self.silence is not None:
+            entries, scores = [*entries, (0, (self.silence,))], [*scores, -self.silence_cost]
         arcs = []  # source, destination, token, word
         if backoff_label is not None:
-            first_extra = max(self.tokens.ids) + 1
+            first_extra = max(*self.tokens.ids, self.blank) + 1
             arcs.append((0, 0, first_extra, backoff_label))
             entries = _disambiguated(entries, first_extra + 1)
-        num_states = 1
-        for word, ids in entries:
+        num_states, arc_scores = 1, [0.0] * len(arcs)
+        for (word, ids), score in zip(entries, scores):
             path = [0, *range(num_states, num_states + len(ids) - 1), 0]
             num_states += len(ids) - 1
-            arcs += [(path[i], path[i + 1], token, 0 if i else word) for i, token in enumerate(ids)]
+            arcs += [(path[i], path[i + 1], token or self.blank, 0 if i else word) for i, token in enumerate(ids)]
+            arc_scores += [score, *[0.0] * (len(ids) - 1)]
         arcs.append((0, num_states, -1, -1))
         sources, dests, labels, aux_labels = torch.tensor(arcs, dtype=torch.int32, device="cpu").t().contiguous()
-        lexicon = from_columns(num_states + 1, sources, dests, labels, {"aux_labels": aux_labels})
-        lexicon.labels_sym, lexicon.aux_labels_sym = self.tokens, words
+        per_arc = torch.tensor([*arc_scores, 0.0], dtype=torch.float32, device="cpu")
+        lexicon = from_columns(num_states + 1, sources, dests, labels, {"scores": per_arc, "aux_labels": aux_labels})
+        traded = {0: self.blank, self.blank: 0}
+        lexicon.labels_sym = SymbolTable({traded.get(i, i): name for i, name in self.tokens._id2sym.items()})
+        lexicon.aux_labels_sym = words
         return arc_sort(lexicon)
 
+    def _packed(self) -> str:
+        """All but the tokens and the blank, as one string: loading a graph does not look inside it."""
+        model = self._model and base64.b64encode(self._model.serialized_model_proto()).decode()
+        entries = [(word, ids, score or 0) for word, listed in self._listed.items() for ids, score in listed.items()]
+        contents = {"silence": self.silence, "silence_cost": self.silence_cost, "model": model, "entries": entries}
+        return json.dumps(contents, separators=(",", ":"))
 
-def _token_ids(word: str, spelling: Sequence[str], tokens: SymbolTable) -> tuple[int, ...]:
-    if len(spelling) > 1 and re.fullmatch(r"#[0-9]+", spelling[-1]):
-        spelling = spelling[:-1]
-    if not spelling:
-        raise ValueError(f"the word {word!r} has no tokens")
-    ids = tuple(tokens._sym2id.get(token, 0) for token in spelling)
-    if 0 in ids:
-        token = spelling[ids.index(0)]
-        raise ValueError(
-            f"the word {word!r} uses {token!r}, which is {'the blank' if token in tokens else 'not a token'}"
-        )
-    return ids
+
+def is_marker(word: str) -> bool:
+    """Whether this is a language model's name for something other than a word."""
+    return word.lower() in _NOT_WORDS
+
+
+def checked_cost(cost: float, name: str) -> float:
+    if not 0 <= cost < 1e30:
+        raise ValueError(f"{name} must be a finite number from 0 up, not {cost}")
+    return float(cost)
+
+
+def _sentencepiece_model(data: bytes) -> Any:
+    try:
+        import sentencepiece
+    except ImportError:
+        raise RuntimeError("reading a sentencepiece model needs `pip install 'ragged-fsa[sentencepiece]'`") from None
+    model = sentencepiece.SentencePieceProcessor()
+    try:
+        model.load_from_serialized_proto(data)
+    except RuntimeError:
+        raise ValueError("this is not a sentencepiece model, or it is damaged") from None
+    return model
+
+
+def unpacked_lexicon(graph: Fsa) -> Lexicon:
+    """The lexicon as `compile_hlg` was given it: one that spells by rule lists no words."""
+    if not hasattr(graph, "packed_lexicon"):
+        raise ValueError("the graph holds no lexicon; compile it again with compile_hlg or `fsa compile`")
+    stored = json.loads(graph.packed_lexicon)
+    lexicon = Lexicon(
+        (), graph.labels_sym, blank=graph.blank, silence=stored["silence"], silence_cost=stored["silence_cost"]
+    )
+    lexicon._model = stored["model"] and _sentencepiece_model(base64.b64decode(stored["model"]))
+    lexicon._list([(word, tuple(ids), score) for word, ids, score in stored["entries"]])
+    return lexicon
+
+
+def lexicon_of(graph: Fsa) -> Lexicon:
+    """The lexicon that a graph was compiled with."""
+    lexicon = unpacked_lexicon(graph)
+    if lexicon.words:
+        return lexicon
+    words = graph.aux_labels_sym
+    end = getattr(graph, "unknown_word", math.inf)
+    return lexicon._spelling(words[i] for i in words.ids if 0 < i < end)
 
 
 def _disambiguated(entries: list[tuple[int, tuple[int, ...]]], first_label: int) -> list[tuple[int, tuple[int, ...]]]:

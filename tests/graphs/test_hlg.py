@@ -100,7 +100,7 @@ def test_words_that_cannot_be_spelled_are_counted_in_one_warning(tmp_path):
 @pytest.mark.parametrize(
     ("tokens", "lexicon", "cause"),
     [
-        (TOKENS.upper(), None, "no word.*case"),
+        ("<blk> 0\nx 1", None, "no word"),
         (TOKENS + "\u2581ab 5", None, "word pieces"),
         (TOKENS, "a a\n\nab a q", "line 3: the word 'ab' uses 'q', which is not a token"),
         (TOKENS, "a <blk>", "line 1.*the blank"),
