@@ -1,0 +1,1 @@
+"""Beam search of a transducer (RNN-T) through a graph."""

@@ -1,0 +1,118 @@
+"""The whole search in one call, with the model as a callback."""
+
+import itertools
+from collections.abc import Callable, Sequence
+
+import torch
+from torch import Tensor
+
+from fsa.core.fsa import Fsa
+from fsa.decoding.transducer.config import RnntDecodingConfig, checked_count
+from fsa.decoding.transducer.lattices import check_log_probs
+from fsa.decoding.transducer.streams import RnntDecodingStream, RnntDecodingStreams, checked_lengths
+from fsa.graphs.linear import trivial_graph
+from ragged import RaggedShape
+from ragged.indexes import needs_grad, splits_from_sizes
+from ragged.launch import eager
+from ragged.shape import regular_shape, shape_of
+
+
+@eager
+def transducer_search(
+    model: Callable[[int, Tensor, Tensor], Tensor],
+    lengths: Sequence[int] | Tensor,
+    vocab_size: int,
+    graph: Fsa | Sequence[Fsa] | None = None,
+    *,
+    context_size: int = 2,
+    beam: float = 20.0,
+    max_states: int = 64,
+    max_contexts: int = 8,
+    allow_partial: bool = True,
+    device: torch.device | str | None = None,
+) -> Fsa:
+    """The lattices of a transducer's beam search, for utterances of `lengths` frames.
+
+    `model(frame, utterances, contexts)` returns (rows, vocab_size) log-probs, with the blank at 0. Row i
+    is for frame `frame` of utterance `utterances[i]`, after the tokens `contexts[i]`: the last
+    `context_size` of them, padded with 0 on the left. Both are int64. An utterance that has ended has no rows.
+
+    `graph` is one graph for all, or one for each. The default allows any tokens, and is made on `device`,
+    or else where `lengths` is. The limits are those of `RnntDecodingConfig`, and the lattices those of
+    `RnntDecodingStreams.format_output`. Their scores are differentiable in the model's output.
+
+    >>> import fsa
+    >>> frames = torch.tensor([[[0.1, 0.2, 0.7], [0.8, 0.1, 0.1], [0.1, 0.6, 0.3]]]).log()
+    >>> lattices = transducer_search(lambda frame, utterances, contexts: frames[utterances, frame], [3], 3)
+    >>> fsa.get_aux_labels(fsa.shortest_path(lattices, use_double_scores=True))
+    [[2, 1]]
+    """
+    if not callable(model):
+        raise TypeError(f"model must be callable, not {type(model).__name__}")
+    num_frames = checked_lengths(lengths, "lengths")
+    config = RnntDecodingConfig(vocab_size, checked_count(context_size, "context_size"), beam, max_states, max_contexts)
+    if graph is None:
+        graph = trivial_graph(vocab_size - 1, device or (lengths.device if isinstance(lengths, Tensor) else None))
+    streams = [RnntDecodingStream(each) for each in _one_each(graph, len(num_frames), device)]
+    RnntDecodingStreams(streams, config)  # Errors in the graphs come now, with the utterances' own numbers.
+    tape = _Tape(len(streams))
+    for begin, end in itertools.pairwise(sorted({0, *num_frames})):
+        active = [i for i, length in enumerate(num_frames) if length >= end]
+        group = RnntDecodingStreams([streams[i] for i in active], config)
+        group._numbers = active
+        _search_frames(model, group, range(begin, end), tape)
+        group.terminate_and_flush_to_streams()
+    return RnntDecodingStreams(streams, config).format_output(num_frames, allow_partial, *tape.joined())
+
+
+def _one_each(graph: Fsa | Sequence[Fsa], count: int, device: torch.device | str | None) -> list[Fsa]:
+    if isinstance(graph, Fsa) and graph._structure.num_fsas == 1:
+        return [graph.to(device or graph.device)] * count
+    if not isinstance(graph, (Fsa, Sequence)):
+        raise TypeError(f"graph must be an Fsa or a list of them, not {type(graph).__name__}")
+    if len(graph) != count:
+        raise ValueError(f"{count} utterances need one graph, or one each, but graph has {len(graph)}")
+    graphs = [graph[i] for i in range(count)]
+    return [each.to(device) if device and isinstance(each, Fsa) else each for each in graphs]
+
+
+class _Tape:
+    """The model's output at each frame, where it needs a gradient."""
+
+    def __init__(self, num_utterances: int) -> None:
+        self._num_utterances = num_utterances
+        self._frames: list[tuple[Tensor, Tensor]] = []  # Each frame's utterances and log-probs, by row.
+        self._has_gradient = False
+
+    def add(self, utterances: Tensor, log_probs: Tensor) -> None:
+        if not torch.is_grad_enabled():
+            return
+        if needs_grad(log_probs):
+            self._has_gradient = True
+        else:
+            log_probs = log_probs.new_zeros(()).expand_as(log_probs)  # Only its place is needed.
+        self._frames.append((utterances, log_probs))
+
+    def joined(self) -> tuple[Tensor | None, RaggedShape | None]:
+        if not self._has_gradient:
+            return None, None
+        sizes = torch.cat([utterances.bincount(minlength=self._num_utterances) for utterances, _ in self._frames])
+        splits, total = splits_from_sizes(sizes)
+        shape = regular_shape([len(self._frames), self._num_utterances], sizes.device)
+        return torch.cat([log_probs for _, log_probs in self._frames]), shape.compose(shape_of([splits], total))
+
+
+def _search_frames(
+    model: Callable[[int, Tensor, Tensor], Tensor], group: RnntDecodingStreams, frames: range, tape: _Tape
+) -> None:
+    active = torch.tensor(group._numbers, dtype=torch.int64, device=group.device)
+    for frame in frames:
+        shape, contexts = group.get_contexts()
+        utterances = active.index_select(0, shape.row_ids(1))
+        if shape.numel():
+            log_probs = model(frame, utterances.clone(), contexts.long())
+            check_log_probs(log_probs, "the model's output", shape.numel(), group._table)
+        else:
+            log_probs = torch.empty((0, group._table.vocab_size), dtype=torch.float32, device=group.device)
+        group.advance(log_probs)
+        tape.add(utterances, log_probs)
