@@ -63,6 +63,7 @@ native = Pybind11Extension(
         "-fno-trapping-math",
         "-fno-wrapv",
         "-fopenmp-simd",
+        "-Wno-psabi",  # Kernels are flattened, so no vector crosses a call.
     ],
 )
 

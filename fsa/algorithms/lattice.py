@@ -2,6 +2,7 @@
 
 import copy
 import enum
+from functools import cached_property
 from typing import Any
 
 import torch
@@ -46,24 +47,35 @@ def _one_segment_per_graph(dense: DenseFsaVec, a_to_b_map: Tensor, num_graphs: i
 
 
 class Utterances:
-    """The segments of a DenseFsaVec, each with its graph."""
+    """The segments of a DenseFsaVec, each with its graph. Errors call the two by the caller's `names`."""
 
-    def __init__(self, graphs: Fsa, dense: DenseFsaVec, a_to_b_map: Tensor | None = None) -> None:
-        check_same_device(a_fsas=graphs.device, b_fsas=dense.device)
+    def __init__(
+        self,
+        graphs: Fsa,
+        dense: DenseFsaVec,
+        a_to_b_map: Tensor | None = None,
+        names: tuple[str, str] = ("a_fsas", "b_fsas"),
+    ) -> None:
+        check_same_device(**{names[0]: graphs.device, names[1]: dense.device})
         num_graphs = graphs._structure.num_fsas
         self.seqframes = None  # [step] -> row of the caller's `dense.scores`, where the two differ
         if a_to_b_map is not None:
             dense, self.seqframes = _one_segment_per_graph(dense, a_to_b_map, num_graphs)
         self.graphs, self.dense, self.device, self.count = graphs, dense, graphs.device, dense.dim0()
         if num_graphs not in (1, self.count):
-            raise ValueError(f"{self.count} segments need one graph, or one each, but a_fsas has {num_graphs}")
+            raise ValueError(f"{self.count} segments need one graph, or one each, but {names[0]} has {num_graphs}")
         self.graph_of = (zero_ints if num_graphs == 1 else count_up)(self.count, self.device)
         self.num_classes = dense._log_probs.shape[2]
         self._check_labels()
         self.step_splits, self.step_rows = steps_of(dense)
         self.num_steps = len(self.step_rows)
         self.num_graph_states = gather(graphs._structure.state_splits.diff(), self.graph_of)
-        self.arguments: dict[str, Any] = {
+
+    @cached_property
+    def arguments(self) -> dict[str, Any]:
+        """The kernels' `Utterances`."""
+        graphs, dense = self.graphs, self.dense
+        return {
             "graphs": graphs._structure.graphs,
             "labels": graphs.labels,
             "scores": graphs.scores.detach().float().contiguous(),

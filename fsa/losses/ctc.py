@@ -1,0 +1,88 @@
+"""The CTC loss, over any graph."""
+
+import math
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor
+
+from fsa.algorithms.lattice import Utterances, checked_beam
+from fsa.core.dense import NetworkOutput, as_dense, checked_lengths
+from fsa.core.entry import algorithm
+from fsa.core.fsa import Fsa
+from fsa.losses.forward_backward import log_totals
+from fsa.losses.reduction import check_reduction, reduced
+
+
+@algorithm
+def ctc_loss(
+    decoding_graph: Fsa,
+    dense_fsa_vec: NetworkOutput,
+    output_beam: float = 10,
+    delay_penalty: float = 0.0,
+    reduction: str = "sum",
+    use_double_scores: bool = True,
+    target_lengths: Tensor | Sequence[int] | None = None,
+    *,
+    zero_infinity: bool = False,
+) -> Tensor:
+    """Minus `dense_tot_scores`, reduced. It is float32, or float64 if the network's output is.
+
+    The total is exact, so `output_beam` and `use_double_scores` change nothing. The "mean" divides each
+    loss by its entry of `target_lengths`, or by 1 if that is 0, and averages. An utterance with no path
+    has a zero gradient, and a loss of inf, or 0 with `zero_infinity`.
+
+    A `delay_penalty` favours early tokens: one that begins at frame t of T gains `delay_penalty * (T // 2 - t)`.
+    Tokens begin on the arcs that are neither blank nor marked in the graph's `_is_repeat_token_`; or,
+    if it has no such attribute, on those with an aux label.
+    """
+    check_reduction(reduction)
+    checked_beam(output_beam, "output_beam")
+    if not 0 <= delay_penalty < math.inf:
+        raise ValueError(f"delay_penalty must be finite and 0 or more, not {delay_penalty}")
+    if reduction == "mean" and target_lengths is None:
+        raise ValueError("the reduction 'mean' needs target_lengths")
+    dense = as_dense(dense_fsa_vec, "dense_fsa_vec")
+    utterances = Utterances(decoding_graph, dense, names=("decoding_graph", "dense_fsa_vec"))
+    losses = -log_totals(utterances, _token_starts(decoding_graph) if delay_penalty else None, float(delay_penalty))
+    if reduction == "mean" and target_lengths is not None:
+        losses = losses / checked_lengths(target_lengths, len(losses), "target_lengths").to(losses.device).clamp(min=1)
+    return reduced(losses, reduction, zero_infinity).to(dense._log_probs.dtype)
+
+
+def _token_starts(graph: Fsa) -> Tensor:
+    """[arc] whether it reads the first frame of a token."""
+    name = "_is_repeat_token_" if hasattr(graph, "_is_repeat_token_") else "aux_labels"
+    marks = getattr(graph, name, None)
+    if not isinstance(marks, Tensor) or marks.ndim != 1:
+        raise ValueError(
+            "delay_penalty needs decoding_graph to have _is_repeat_token_, or else aux_labels, with one value to an arc"
+        )
+    return marks > 0 if name == "aux_labels" else (marks == 0) & (graph.labels != getattr(graph, "blank", 0))
+
+
+class CtcLoss(torch.nn.Module):
+    """`ctc_loss` as a module."""
+
+    def __init__(
+        self,
+        output_beam: float = 10,
+        reduction: str = "sum",
+        use_double_scores: bool = True,
+        *,
+        zero_infinity: bool = False,
+    ) -> None:
+        super().__init__()
+        check_reduction(reduction)
+        self.output_beam, self.reduction = output_beam, reduction
+        self.use_double_scores, self.zero_infinity = use_double_scores, zero_infinity
+
+    def forward(
+        self,
+        decoding_graph: Fsa,
+        dense_fsa_vec: NetworkOutput,
+        delay_penalty: float = 0.0,
+        target_lengths: Tensor | Sequence[int] | None = None,
+    ) -> Tensor:
+        options = self.output_beam, delay_penalty, self.reduction, self.use_double_scores, target_lengths
+        return ctc_loss(decoding_graph, dense_fsa_vec, *options, zero_infinity=self.zero_infinity)

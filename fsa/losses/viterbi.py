@@ -1,0 +1,55 @@
+"""Totals in the tropical semiring: the score of each utterance's best path."""
+
+import torch
+from torch import Tensor
+
+from fsa.algorithms.entering import group_entering
+from fsa.algorithms.lattice import Utterances
+from ragged import RaggedTensor
+from ragged.indexes import empty_ints, gather
+from ragged.launch import C_NAMES, lanes_for, launch
+from ragged.shape import shape_of
+
+
+def best_totals(utterances: Utterances) -> Tensor:
+    """[utterance] float64. The scores are added up again along the path, which is how autograd follows it."""
+    graphs, log_probs = utterances.graphs, utterances.dense._log_probs
+    path, totals = _best_paths(utterances)
+    labels = gather(graphs.labels, path, -1)
+    cells = (utterances.step_rows * utterances.num_classes + labels).masked_fill_(labels < 0, -1)
+    steps = gather(graphs.scores, path).double() + gather(log_probs.flatten(), cells).double()
+    sums = RaggedTensor(shape_of([utterances.step_splits], utterances.num_steps), steps).sum()
+    return sums.where(totals.isfinite(), totals)
+
+
+def _best_paths(utterances: Utterances) -> tuple[Tensor, Tensor]:
+    """[step] the arc taken, or -1 where there is no path; and [utterance] the total."""
+    graphs, log_probs, device = utterances.graphs, utterances.dense._log_probs, utterances.device
+    entering, arcs = graphs._structure.derived(group_entering)
+    states = utterances.num_graph_states.cpu().long()
+    max_states = max(states.tolist(), default=0)
+    room = max((states * (utterances.dense._duration + 1)).tolist(), default=0)
+    lanes = lanes_for(utterances.count, device)
+    path = empty_ints(utterances.num_steps, device).fill_(-1)
+    totals = torch.empty(utterances.count, dtype=torch.float64, device=device)
+    launch(
+        f"Viterbi<{C_NAMES[log_probs.dtype]}>",
+        device,
+        utterances.count,
+        entering=entering,
+        arcs=arcs,
+        labels=gather(graphs.labels, arcs),
+        scores=gather(graphs.scores.detach().double(), arcs),
+        graph_of=utterances.graph_of,
+        log_probs=log_probs.detach().contiguous(),
+        num_classes=utterances.num_classes,
+        step_splits=utterances.step_splits,
+        step_rows=utterances.step_rows,
+        best=totals.new_empty(2 * lanes * max_states),
+        max_states=max_states,
+        pointers=empty_ints(lanes * room, device),
+        room=room,
+        path=path,
+        totals=totals,
+    )
+    return path, totals
