@@ -32,6 +32,9 @@ struct Segments {
   Span<const int> durations;  // [utterance]
   Span<const int64> posterior_starts;  // [utterance]
   int64 num_classes;
+
+  // Labels are checked in Python, but can be edited without a trace.
+  KERNEL bool has_class(int label) const { return uint64(label) < uint64(num_classes); }
 };
 
 // A team takes an utterance for each slot of `Value`. Where there are several, they share a graph.
@@ -80,7 +83,9 @@ struct DenseTotals {
     Many total = forward(team, work);
     EACH(slot, work.utterances.size())
       totals[work.utterances[slot]] = spoiled >> slot & 1 ? infinity() - infinity() : total.get(int(slot)).to_log();
-    if (with_backward) backward(team, work, total);
+    if (!with_backward) return;
+    backward(team, work, total);
+    store_arc_counts(team, work, spoiled);
   }
 
   KERNEL Work open(const Team& team) const {
@@ -127,9 +132,9 @@ struct DenseTotals {
         const Real bonus = Real(delay_penalty * (duration / 2 - t));
         if (team.rank % kAcross == 0) in_slot(emissions[0].twos, slot) = t == duration ? 0 : -infinity();
         for (int column = 1 + team.rank % kAcross; column < work.num_columns; column += kAcross) {
-          const int key = work.keys[column];
-          const Real score = t < duration ? log_probs[row + label_of(key)] + Real(key & 1) * bonus : -infinity();
-          in_slot(emissions[column].twos, slot) = score;
+          const int key = work.keys[column], label = label_of(key);
+          const Real score = t >= duration ? -infinity() : batch.has_class(label) ? log_probs[row + label] : infinity();
+          in_slot(emissions[column].twos, slot) = key & 1 ? score + bonus : score;
         }
       }
     }
@@ -188,9 +193,14 @@ struct DenseTotals {
         if (state != final_state) work.backward[state] = sum;
       });
     }
+  }
+
+  // Either all utterances have graph 0, or each has its own. A spoiled one's counts stay zero.
+  KERNEL void store_arc_counts(Team& team, const Work& work, int spoiled) const {
     for (int slot = 0; slot < work.utterances.size(); ++slot) {
-      const int utterance = work.utterances[slot];
-      const int64 first = graphs.leaving.entry_splits[work.graph] + (utterance - work.graph) * work.arc_shares.size();
+      if (spoiled >> slot & 1) continue;
+      const int64 sharers_before = work.utterances[slot] - work.graph;
+      const int64 first = graphs.leaving.entry_splits[work.graph] + sharers_before * work.arc_shares.size();
       EACH(arc, work.arc_shares.size()) arc_counts[first + arc] = in_slot(work.arc_shares[arc], slot);
     }
   }
@@ -263,7 +273,8 @@ struct SpreadPosteriors {
         const int64 start = batch.posterior_starts[utterance] + (row - first) * keys.size();
         EACH_IN(team, column, 1, keys.size()) {  // Column 0 is the final one.
           const Real share = factors[utterance] * posteriors[start + column];
-          atomic_add(out[row * batch.num_classes + label_of(keys[column])], share);
+          const int label = label_of(keys[column]);
+          if (batch.has_class(label)) atomic_add(out[row * batch.num_classes + label], share);
         }
       }
     }

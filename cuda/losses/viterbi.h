@@ -47,6 +47,11 @@ struct Viterbi {
     }
   }
 
+  // Labels are checked in Python, but can be edited without a trace.
+  KERNEL Real log_prob(int row, int label) const {
+    return uint64(label) < uint64(num_classes) ? log_probs[row * num_classes + label] : infinity();
+  }
+
   // One step. Returns whether this worker met NaN or +inf, and ends with a barrier.
   KERNEL int advance(Team& team, Graph graph, int row, Span<double> before, Span<double> after, Span<int> back) const {
     int spoiled = 0;
@@ -56,7 +61,7 @@ struct Viterbi {
       double top = -infinity();
       int64 winner = -1;  // Arc and position, ordered by arc.
       EACH_IN(crew, position, range.begin, in_turn ? range.end : range.begin) {
-        const double step = scores[position] + (row < 0 ? 0 : log_probs[row * num_classes + labels[position]]);
+        const double step = scores[position] + (row < 0 ? 0 : log_prob(row, labels[position]));
         const double score = before[entering.dests[position]] + step;
         const int64 candidate = int64(arcs[position]) << 32 | position;
         spoiled |= !(step < infinity());

@@ -6,10 +6,9 @@ from weakref import WeakKeyDictionary
 import torch
 from torch import Tensor
 
-from fsa.core.fsa import Fsa, survey_of
-from fsa.core.properties import Survey
+from fsa.core.fsa import Fsa
 from fsa.core.structure import Structure
-from ragged.indexes import count_up, empty_ints, gather, splits_from_ids, zero_ints
+from ragged.indexes import MAX_ELEMENTS, count_up, empty_ints, gather, splits_from_ids, zero_ints
 from ragged.launch import launch
 
 
@@ -22,18 +21,19 @@ class NodeGraphs(NamedTuple):
     sizes: Tensor  # [graph] its states, arcs, nodes and columns, as int64 on the CPU
 
 
-_KNOWN: WeakKeyDictionary[Fsa, tuple[Survey, NodeGraphs]] = WeakKeyDictionary()
+_KNOWN: WeakKeyDictionary[Structure, tuple[Tensor, NodeGraphs]] = WeakKeyDictionary()
 
 
 def node_graphs_of(graphs: Fsa, delayed: Tensor | None) -> NodeGraphs:
-    """`delayed` marks the arcs that pay a delay penalty. With none, the result is kept until a label changes."""
-    survey = survey_of(graphs)
-    keys = 2 * (graphs.labels.long() + 1)
+    """`delayed` marks the arcs that pay a delay penalty. The result is kept until they or the labels change."""
+    structure = graphs._structure
+    keys = graphs.labels.long().add_(1).clamp_(0, MAX_ELEMENTS).mul_(2)  # Within 32 bits, whatever was edited.
     if delayed is not None:
-        return _laid_out(graphs._structure, keys + (delayed & (keys > 0)))
-    if graphs not in _KNOWN or _KNOWN[graphs][0] is not survey:
-        _KNOWN[graphs] = survey, _laid_out(graphs._structure, keys)
-    return _KNOWN[graphs][1]
+        keys += delayed & (keys > 0)
+    known = _KNOWN.get(structure)
+    if known is None or not torch.equal(known[0], keys):
+        known = _KNOWN[structure] = keys, _laid_out(structure, keys)
+    return known[1]
 
 
 def _laid_out(structure: Structure, arc_keys: Tensor) -> NodeGraphs:

@@ -61,6 +61,7 @@ def test_totals_and_gradients_equal_those_of_every_path(device, seed, spread, lo
     found, expected = (
         totals_and_gradients(way, graphs, log_probs) for way in (ours(lengths, log_semiring=log_semiring), enumerated)
     )
+    assert expected[0].isfinite().any()
     assert_close(found[0], expected[0], rtol=1e-6, atol=1e-5)
     if not log_semiring:  # Paths that take the same arcs in another order may tie, but each frame has one label.
         found[1], expected[1] = found[1].sum(2), expected[1].sum(2)
@@ -141,6 +142,17 @@ def test_nan_and_inf_spoil_only_their_own_utterance(device, log_semiring, bad):
     assert gradient[0].isnan().any() == log_semiring
 
 
+@pytest.mark.kernels
+@pytest.mark.parametrize("log_semiring", [True, False])
+def test_a_label_edited_out_of_range_without_a_trace_gives_nan(device, log_semiring):
+    graph, log_probs = fsa.ctc_graph([[1]], device=device), random_frames(3, 1, 4, 2, device=device).requires_grad_()
+    assert ours([4], log_semiring=log_semiring)(graph, log_probs).isfinite()
+    graph.labels.data[1] = 2**31 - 1
+    total = ours([4], log_semiring=log_semiring)(graph, log_probs)
+    total.backward()
+    assert total.isnan()
+
+
 @pytest.mark.parametrize("shift", [-1e9, 1e5, -1e4])
 def test_huge_scores_that_every_path_pays_leave_the_gradient_alone(device, shift):
     graphs, log_probs = fsa.ctc_graph([[1, 2]], device=device), random_frames(4, 1, 9, 3, device=device)
@@ -166,7 +178,7 @@ def test_edits_count_in_the_next_call_and_not_in_a_pending_backward(device):
     with torch.inference_mode():
         assert fsa.dense_tot_scores(graph, (frames, [1])).item() == pytest.approx(-2)
     pending = fsa.dense_tot_scores(graph, (frames, [1]))
-    graph.labels[0], graph.scores.data[0] = 2, 0.5
+    graph.labels.data[0], graph.scores.data[0] = 2, 0.5
     assert fsa.dense_tot_scores(graph, (frames, [1])).item() == pytest.approx(-3.5)
     frames += 1
     for _ in range(2):
