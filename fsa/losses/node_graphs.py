@@ -25,18 +25,20 @@ _KNOWN: WeakKeyDictionary[Structure, tuple[Tensor, NodeGraphs]] = WeakKeyDiction
 
 
 def node_graphs_of(graphs: Fsa, delayed: Tensor | None) -> NodeGraphs:
-    """`delayed` marks the arcs that pay a delay penalty. The result is kept until they or the labels change."""
-    structure = graphs._structure
-    keys = graphs.labels.long().add_(1).clamp_(0, MAX_ELEMENTS).mul_(2)  # Within 32 bits, whatever was edited.
+    """`delayed` marks the arcs that pay a delay penalty. With none, the result is kept until a label changes."""
+    structure, labels = graphs._structure, graphs.labels
     if delayed is not None:
-        keys += delayed & (keys > 0)
+        return _laid_out(structure, labels, delayed)
     known = _KNOWN.get(structure)
-    if known is None or not torch.equal(known[0], keys):
-        known = _KNOWN[structure] = keys, _laid_out(structure, keys)
+    if known is None or not torch.equal(known[0], labels):
+        known = _KNOWN[structure] = labels.clone(), _laid_out(structure, labels, None)
     return known[1]
 
 
-def _laid_out(structure: Structure, arc_keys: Tensor) -> NodeGraphs:
+def _laid_out(structure: Structure, labels: Tensor, delayed: Tensor | None) -> NodeGraphs:
+    arc_keys = labels.long().add_(1).clamp_(0, MAX_ELEMENTS).mul_(2)  # Within 32 bits, whatever was edited.
+    if delayed is not None:
+        arc_keys += delayed & (labels >= 0)
     state_splits, num_graphs = structure.state_splits, structure.num_fsas
     graph_of_arcs = structure.fsa_of_arcs()
     first_states, arc_splits = gather(state_splits, graph_of_arcs), gather(structure.arc_splits, state_splits)
