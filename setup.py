@@ -50,7 +50,7 @@ class BuildNative(build_ext):
 
 native = Pybind11Extension(
     "ragged._native",
-    ["cuda/host/bindings.cc", "cuda/kernels.cc", "cuda/module.cc"],
+    ["cuda/host/bindings.cc", *sorted(map(str, Path("cuda/units").glob("*.cc"))), "cuda/module.cc"],
     include_dirs=["cuda"],
     depends=["cuda/arguments.h", *map(str, HEADERS)],
     cxx_std=17,

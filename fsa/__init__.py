@@ -11,6 +11,7 @@ from fsa.algorithms.expectation import entropy, expected_cost
 from fsa.algorithms.intersect import compose, intersect, intersect_device
 from fsa.algorithms.intersect_dense import intersect_dense
 from fsa.algorithms.minimize import minimize
+from fsa.algorithms.online import DecodeStateInfo, OnlineDenseIntersecter
 from fsa.algorithms.paths import k_best_paths, random_paths
 from fsa.algorithms.prune import prune, prune_on_arc_post
 from fsa.algorithms.push_weights import push_weights
@@ -27,9 +28,16 @@ from fsa.core.fsa import Fsa
 from fsa.core.maps import compose_arc_maps, create_sparse, index_add, simple_ragged_index_select
 from fsa.core.properties import to_str as properties_to_str
 from fsa.core.symbols import SymbolTable
+from fsa.decoding.decoder import Decoder
 from fsa.decoding.lattice import get_lattice, one_best_decoding
 from fsa.decoding.matching import get_best_matching_stats
 from fsa.decoding.paths import get_aux_labels
+from fsa.decoding.result import Decoding, Hypothesis
+from fsa.decoding.spans import Span
+from fsa.decoding.stream import DecoderStream, PartialResult
+from fsa.decoding.transducer.config import RnntDecodingConfig
+from fsa.decoding.transducer.search import transducer_search
+from fsa.decoding.transducer.streams import RnntDecodingStream, RnntDecodingStreams
 from fsa.graphs.ctc import ctc_graph, ctc_topo
 from fsa.graphs.frames import convert_dense_to_fsa_vec
 from fsa.graphs.grammar import grammar_fsa
@@ -44,12 +52,17 @@ from fsa.graphs.linear import (
     trivial_graph,
 )
 from fsa.graphs.random import random_fsa, random_fsa_vec
+from fsa.graphs.token_lm import estimate_token_lm, token_lm
+from fsa.graphs.topology import Topology
+from fsa.graphs.training import denominator_graph, numerator_graphs
 from fsa.io.arpa import NgramModel, read_arpa
 from fsa.io.draw import to_dot
 from fsa.io.openfst import read_openfst, write_openfst
 from fsa.io.saved import load, save
 from fsa.io.text import to_openfst, to_str, to_str_simple
+from fsa.losses.ctc import CtcLoss, ctc_loss
 from fsa.losses.expected_errors import MWERLoss, expected_error_loss, mwer_loss
+from fsa.losses.mmi import mmi_loss
 from fsa.losses.nbest import Nbest
 from fsa.losses.swoosh import (
     swoosh_l,
@@ -59,6 +72,7 @@ from fsa.losses.swoosh import (
     swoosh_r_forward,
     swoosh_r_forward_and_deriv,
 )
+from fsa.losses.totals import dense_tot_scores
 from fsa.losses.transducer.lattice import pruned_ranges_to_lattice
 from fsa.losses.transducer.logprobs import (
     fix_for_boundary,
@@ -76,16 +90,29 @@ from ragged import RaggedShape, RaggedTensor
 from ragged.indexes import index_select
 
 __all__ = [
+    "CtcLoss",
+    "DecodeStateInfo",
+    "Decoder",
+    "DecoderStream",
+    "Decoding",
     "DenseFsaVec",
     "DeterminizeWeightPushingType",
     "Fsa",
+    "Hypothesis",
     "Lexicon",
     "MWERLoss",
     "Nbest",
     "NgramModel",
+    "OnlineDenseIntersecter",
+    "PartialResult",
     "RaggedShape",
     "RaggedTensor",
+    "RnntDecodingConfig",
+    "RnntDecodingStream",
+    "RnntDecodingStreams",
+    "Span",
     "SymbolTable",
+    "Topology",
     "add_epsilon_self_loops",
     "arc_sort",
     "cat",
@@ -99,10 +126,14 @@ __all__ = [
     "create_fsa_vec",
     "create_sparse",
     "ctc_graph",
+    "ctc_loss",
     "ctc_topo",
+    "denominator_graph",
+    "dense_tot_scores",
     "determinize",
     "do_rnnt_pruning",
     "entropy",
+    "estimate_token_lm",
     "expand_ragged_attributes",
     "expected_cost",
     "expected_error_loss",
@@ -138,8 +169,10 @@ __all__ = [
     "linear_fst_with_self_loops",
     "load",
     "minimize",
+    "mmi_loss",
     "mutual_information_recursion",
     "mwer_loss",
+    "numerator_graphs",
     "one_best_decoding",
     "project",
     "properties_to_str",
@@ -177,7 +210,9 @@ __all__ = [
     "to_str",
     "to_str_simple",
     "to_tensor",
+    "token_lm",
     "top_sort",
+    "transducer_search",
     "trivial_graph",
     "union",
     "write_openfst",

@@ -9,6 +9,7 @@ import fsa
 
 _CONTENTS = {
     "autograd": "intersect_dense intersect_dense_pruned",
+    "ctc_loss": "CtcLoss ctc_loss",
     "decode": "get_aux_labels get_lattice one_best_decoding",
     "dense_fsa_vec": "DenseFsaVec convert_dense_to_fsa_vec",
     "fsa_algo": """add_epsilon_self_loops arc_sort closure compose connect ctc_graph ctc_topo determinize
@@ -18,7 +19,9 @@ _CONTENTS = {
         trivial_graph union""",
     "mutual_information": "joint_mutual_information_recursion mutual_information_recursion",
     "mwer_loss": "MWERLoss mwer_loss",
+    "online_dense_intersecter": "OnlineDenseIntersecter",
     "ops": "cat compose_arc_maps index_add index_fsa index_select",
+    "rnnt_decode": "RnntDecodingConfig RnntDecodingStream RnntDecodingStreams",
     "rnnt_loss": """do_rnnt_pruning fix_for_boundary get_hat_logprobs_pruned get_rnnt_logprobs get_rnnt_logprobs_joint
         get_rnnt_logprobs_pruned get_rnnt_logprobs_smoothed get_rnnt_prune_ranges get_rnnt_prune_ranges_deprecated
         rnnt_loss rnnt_loss_pruned rnnt_loss_simple rnnt_loss_smoothed""",

@@ -1,7 +1,6 @@
 """The files that describe a set of utterances."""
 
 import math
-import os
 import re
 import statistics
 import zipfile
@@ -29,13 +28,18 @@ def read_transcripts(path: FilePath) -> dict[str, list[str]]:
     return transcripts
 
 
+def file_name(utterance: str) -> str:
+    """An id as part of a file's name. It cannot lead out of a folder, and two ids never give the same."""
+    return re.sub(r'[\x00-\x1f%/\\:*?"<>|]', lambda match: f"%{ord(match[0]):02X}", utterance)
+
+
 class Emissions:
     """An .npz file with a [frame][class] array of log-probabilities for each utterance, read as needed."""
 
     def __init__(self, path: FilePath) -> None:
         self._path = path
         with self._reading():
-            self._archive = np.lib.npyio.NpzFile(os.fspath(path))
+            self._archive = np.lib.npyio.NpzFile(open(path, "rb"), own_fid=True)  # noqa: SIM115
         self.names: list[str] = list(self._archive.files)
 
     @contextmanager

@@ -11,7 +11,6 @@ from torch import Tensor
 
 import fsa
 from fsa.cli.corpus import Emissions, read_transcripts
-from fsa.cli.decode import LM_SCALE, best_words, search
 from fsa.decoding.errors import WordErrors
 
 DATA = Path(__file__).parent / "demo_data"
@@ -30,12 +29,11 @@ def _greedy_words(log_probs: Tensor, tokens: fsa.SymbolTable) -> list[str]:
     return "".join(tokens[token] for token in best.tolist() if token).replace(WORD_END, " ").split()
 
 
-def _word_lattice(lattice: fsa.Fsa) -> fsa.Fsa:
-    """One path for each sequence of words, without the frames. Spelled words come at most one to an arc."""
+def _without_times(lattice: fsa.Fsa) -> fsa.Fsa:
+    """One path for each sequence of words."""
     words = fsa.Fsa(lattice.arcs)
-    words.labels = lattice.aux_labels.max(0)
-    words.labels_sym = lattice.aux_labels_sym
-    return fsa.top_sort(fsa.determinize(fsa.remove_epsilon(words)))
+    words.labels_sym = lattice.labels_sym
+    return fsa.top_sort(fsa.minimize(fsa.determinize(words)))
 
 
 def _train(log_probs: Tensor, words: list[str], tokens: fsa.SymbolTable) -> None:
@@ -64,15 +62,18 @@ def run(args: argparse.Namespace) -> None:
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "skipped")
         graph = fsa.compile_hlg(tokens, DATA / "en-20k.arpa.gz", progress=True)
-    graph.scores *= LM_SCALE
     print(f"   {len(graph.aux_labels_sym) - 1:,} words, {graph.num_arcs:,} arcs, {time.perf_counter() - start:.1f} s")
 
     seconds = sum(map(len, speech.values())) / _FRAMES_PER_SECOND
     print(f"\n2. Decoding {seconds:.0f} s of LibriVox speech, as wav2vec 2.0 heard it")
     start = time.perf_counter()
-    lattices = search(graph, list(speech.values()), output_beam=8.0)
-    outputs = {"greedy": [_greedy_words(frames, tokens) for frames in speech.values()], "lattice": best_words(lattices)}
-    print(f"   {lattices.num_arcs:,} lattice arcs, {time.perf_counter() - start:.2f} s")
+    decodings = fsa.Decoder(graph)(list(speech.values()))
+    outputs = {
+        "greedy": [_greedy_words(frames, tokens) for frames in speech.values()],
+        "lattice": [each.words for each in decodings],
+    }
+    arcs = sum(each.lattice.num_arcs for each in decodings)
+    print(f"   {arcs:,} words in the lattices, {time.perf_counter() - start:.2f} s")
     for i, name in enumerate(speech):
         print(f"\n   {'spoken':<8}", *references[name])
         for method, hypotheses in outputs.items():
@@ -85,7 +86,7 @@ def run(args: argparse.Namespace) -> None:
 
     print("\n3. Drawing a lattice")
     if shutil.which("dot"):
-        drawn = (_word_lattice(lattices[i]) for i in range(len(speech)))
+        drawn = (_without_times(each.lattice) for each in decodings)
         name, lattice = min(
             zip(speech, drawn), key=lambda pair: abs(pair[1].num_arcs - 16)
         )  # Neither bare nor crowded.

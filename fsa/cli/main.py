@@ -6,11 +6,19 @@ import sys
 import warnings
 from collections.abc import Sequence
 
-from fsa.cli import compile, convert, decode, demo, draw, info
+from fsa.cli import compile, convert, decode, demo, draw, info, transcribe
 from fsa.cli.batch_job import Skipped
 from fsa.core.progress import say
 
-_COMMANDS = {"compile": compile, "decode": decode, "demo": demo, "info": info, "draw": draw, "convert": convert}
+_COMMANDS = {
+    "compile": compile,
+    "decode": decode,
+    "transcribe": transcribe,
+    "demo": demo,
+    "info": info,
+    "draw": draw,
+    "convert": convert,
+}
 
 
 def _say(kind: str, message: object) -> None:

@@ -11,9 +11,13 @@ import builds
 import fsa
 from examples import dense, same
 from fsa.cli.corpus import Emissions
-from fsa.cli.decode import search
 from fsa.cli.demo import DATA
 from fsa.cli.main import main
+
+
+def search(graph, clips):
+    frames = dense(torch.nn.utils.rnn.pad_sequence(clips, batch_first=True).to(graph.device), map(len, clips))
+    return fsa.intersect_dense_pruned(graph, frames, 20, 8, 30, 10_000, allow_partial=True)
 
 
 @pytest.fixture(scope="module")
@@ -37,8 +41,8 @@ def test_a_real_lattice_is_the_same_alone_in_a_batch_and_on_every_build(device, 
     clips = [frames[:70] for _, frames in Emissions(DATA / "emissions.npz")][:3]
     with builds.host(threads=1):
         graph = fsa.load(graph_file)
-        alone = [search(graph, [clip], output_beam=8)[0] for clip in clips]
-    together = search(graph.to(device), clips, output_beam=8)
+        alone = [search(graph, [clip])[0] for clip in clips]
+    together = search(graph.to(device), clips)
     for i, lattice in enumerate(alone):
         assert same(lattice, together[i])
         assert lattice.aux_labels.tolist() == together[i].aux_labels.tolist()

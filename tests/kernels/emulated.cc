@@ -1,6 +1,5 @@
 // The emulated build, as a library for ctypes, with one kernel that is wrong on purpose.
-#define FSA_EMULATED
-#include "kernels.cc"
+#include "team/team.h"
 
 namespace fsa {
 

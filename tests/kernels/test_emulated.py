@@ -4,6 +4,7 @@ import os
 import platform
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
@@ -15,9 +16,16 @@ pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="preloads GCC's 
 
 @pytest.fixture(scope="module")
 def library(tmp_path_factory):
-    path = tmp_path_factory.mktemp("emulated") / "emulated.so"
-    flags = ["-std=c++17", "-O1", "-g1", "-fsanitize=thread", "-ffp-contract=off", "-shared", "-fPIC"]
-    subprocess.run(["g++", *flags, f"-I{ROOT / 'cuda'}", ROOT / "tests/kernels/emulated.cc", "-o", path], check=True)
+    folder = tmp_path_factory.mktemp("emulated")
+    compiler = ["g++", "-std=c++17", "-O1", "-g1", "-fsanitize=thread", "-ffp-contract=off", "-fPIC", "-DFSA_EMULATED"]
+
+    def compiled(source):
+        subprocess.run([*compiler, f"-I{ROOT / 'cuda'}", "-c", source, "-o", folder / f"{source.stem}.o"], check=True)
+        return folder / f"{source.stem}.o"
+
+    with ThreadPoolExecutor(os.cpu_count()) as pool:
+        objects = list(pool.map(compiled, [*ROOT.glob("cuda/units/*.cc"), ROOT / "tests/kernels/emulated.cc"]))
+    subprocess.run([*compiler, "-shared", *objects, "-o", path := folder / "emulated.so"], check=True)
     return str(path)
 
 

@@ -6,6 +6,7 @@ import torch
 import builds
 import fsa
 from examples import dense, random_frames, random_fsa
+from fsa.algorithms.streaming import SearchStream
 from ragged import _native
 from ragged.launch import launcher
 from ragged.ops import sort
@@ -13,7 +14,7 @@ from ragged.ops import sort
 pytestmark = pytest.mark.kernels
 
 
-def tour(device):
+def automata(device):
     graph = random_fsa(0, device, states=40, density=20, labels=range(5), cyclic=True)
     hub = fsa.Fsa.from_str("".join(f"0 {i % 2} {i * 7 % 5} {-i / 64}\n" for i in range(600)) + "1 0 1\n1 2 -1\n2")
     graphs = fsa.arc_sort(fsa.create_fsa_vec([graph, hub.to(device)]))
@@ -26,19 +27,37 @@ def tour(device):
     for log_semiring in (False, True):
         loss = exact.get_arc_post(True, log_semiring).exp().sum() + pruned.get_tot_scores(True, log_semiring).sum()
         results += [loss, *torch.autograd.grad(loss, log_probs, retain_graph=True)]
+        totals = fsa.dense_tot_scores(graphs, (log_probs, [4, 3]), log_semiring=log_semiring)
+        results += [totals, *torch.autograd.grad(totals.sum(), log_probs)]
+    stream = SearchStream(graph, 3.0, 2.0, 4, 12)
+    stream.feed(log_probs[0])
+    return [*results, *stream.partial(), stream.finish().arcs_as_tensor()]
+
+
+def ragged_tensors(device):
     splits = torch.tensor([0, 0, 3, 5000, 5001, 5100], device=device)
     rows = fsa.RaggedTensor(fsa.ragged.create_ragged_shape2(splits), random_frames(1, 5100, device=device))
-    results += [rows.sum(), rows.logsumexp(), rows.argmax(), rows.min(), rows.cumsum().values, rows.softmax().values]
-    results += [
+    results = [rows.sum(), rows.logsumexp(), rows.argmax(), rows.min(), rows.cumsum().values, rows.softmax().values]
+    return [
+        *results,
         rows[[2, 4, 0]].values,
         rows.sort().indices.values,
         rows.with_values(rows.values[:, None] * splits).mean(),
     ]
+
+
+def transducers(device):
     lm, am = (30 * random_frames(2, 1, rows, 300, device=device).requires_grad_() for rows in (4, 70))
     symbols = torch.tensor([[7, 299, 7]], device=device)
     losses = fsa.pruned_transducer_loss(lm, am, symbols, [3], [70], lambda a, b: fsa.swoosh_r(a + b), s_range=2)
-    results += [*losses, *torch.autograd.grad(sum(losses), (lm, am))]
-    return [result.detach().cpu() for result in results]
+    found = fsa.transducer_search(
+        lambda frame, _, contexts: am[0, frame + contexts[:, -1] % 9] / 9, [4, 2], 300, device=device
+    )
+    return [*losses, *torch.autograd.grad(sum(losses), (lm, am)), found.arcs_as_tensor()]
+
+
+def tour(device):
+    return [result.detach().cpu() for part in (automata, ragged_tensors, transducers) for result in part(device)]
 
 
 def test_every_kernel_agrees_with_the_host_build(device, monkeypatch):

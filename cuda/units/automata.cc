@@ -1,0 +1,10 @@
+// Instantiates the kernels of algorithms on automata, for the host build and for the emulated one.
+#include "fsa/connect.h"
+#include "fsa/entering.h"
+#include "fsa/intersect.h"
+#include "fsa/levels.h"
+#include "fsa/path_scores.h"
+#include "fsa/properties.h"
+#include "fsa/random_paths.h"
+#include "fsa/renumber.h"
+#include "fsa/shortest_path.h"

@@ -1,0 +1,6 @@
+// Instantiates the kernels of searches over frames, for the host build and for the emulated one.
+#include "fsa/beam_search.h"
+#include "fsa/intersect_dense.h"
+#include "fsa/search_stream.h"
+#include "fsa/transducer_lattice.h"
+#include "fsa/transducer_search.h"

@@ -1,0 +1,6 @@
+// Instantiates the kernels of the transducer losses, for the host build and for the emulated one.
+#include "losses/swoosh.h"
+#include "losses/transducer_additive.h"
+#include "losses/transducer_joint.h"
+#include "losses/transducer_pruning.h"
+#include "losses/transducer_recursion.h"

@@ -1,0 +1,69 @@
+"""What a decoding graph's labels mean. docs/graphs.md lists the attributes that say so."""
+
+import itertools
+from collections.abc import Iterable, Sequence
+
+from fsa.core.fsa import Fsa
+from fsa.core.symbols import SymbolTable
+from fsa.graphs.tokens import WORD_ENDS, WORD_PIECE_MARK
+from ragged import RaggedTensor
+from ragged.indexes import MAX_ELEMENTS
+
+_GRAPH_VERSION = 1
+_WORDS_SAMPLED = 1000
+_NO_LABEL = -2
+_UNKNOWN_COST, _UNKNOWN_TOKEN_COST = 4.0, 2.5
+
+
+class Vocabulary:
+    def __init__(self, graph: Fsa) -> None:
+        if not (hasattr(graph, "aux_labels") and isinstance(getattr(graph, "aux_labels_sym", None), SymbolTable)):
+            raise ValueError("the graph has no words; it needs aux_labels and aux_labels_sym")
+        if (version := getattr(graph, "graph_version", 0)) > _GRAPH_VERSION:
+            raise ValueError(f"the graph was compiled in version {version}; upgrade ragged-fsa to decode with it")
+        self.words: SymbolTable = graph.aux_labels_sym
+        self.tokens: SymbolTable = getattr(graph, "labels_sym", SymbolTable())
+        self.blank: int = getattr(graph, "blank", 0)
+        separators = [self.tokens[name] for name in WORD_ENDS if name in self.tokens]
+        self.silent_tokens: list[int] = getattr(graph, "silent_tokens", separators)
+        # In other graphs a word's label may stand anywhere within it.
+        self.marks_word_ends = version > 0
+        self.unknown_word: int = getattr(graph, "unknown_word", _NO_LABEL)
+        self.first_piece: int = getattr(graph, "first_piece", MAX_ELEMENTS)
+        self.unknown_cost: float = getattr(graph, "unknown_cost", _UNKNOWN_COST)
+        self.unknown_token_cost: float = getattr(graph, "unknown_token_cost", _UNKNOWN_TOKEN_COST)
+        labels = graph.aux_labels.values if isinstance(graph.aux_labels, RaggedTensor) else graph.aux_labels
+        if labels.numel() and (highest := int(labels.max())) > 0:
+            self.word(highest)  # A table of another graph's is better found now than for each utterance.
+        sample = "".join(
+            str(word) for word in itertools.islice(self.words._sym2id, _WORDS_SAMPLED) if "<" not in str(word)
+        )
+        self._cased = str.upper if sample.isupper() else str.lower if sample.islower() else str
+
+    def word(self, label: int) -> str:
+        if label not in self.words:
+            raise ValueError(f"the graph has the word id {label}, which its aux_labels_sym lacks")
+        return str(self.words[label])
+
+    def id_of(self, word: str) -> int | None:
+        label = self.words._sym2id.get(word, 0)
+        return label if 0 < label < self.first_piece and label != self.unknown_word else None
+
+    def token(self, label: int) -> str:
+        return str(self.tokens._id2sym.get(label, label))
+
+    def spelled(self, tokens: Sequence[int]) -> str:
+        """The word that these tokens make, in the case of the other words."""
+        text = "".join(map(self.token, tokens))
+        return self._cased(text.replace(WORD_PIECE_MARK, "") or text)
+
+    def read(self, labels: Iterable[int], pieces: list[int]) -> list[str]:
+        """The words of some aux labels. `pieces` holds the tokens of an unfinished word, before and after."""
+        words = []
+        for label in labels:
+            if label >= self.first_piece:
+                pieces.append(label - self.first_piece)
+            elif label > 0:
+                words.append(self.spelled(pieces) if label == self.unknown_word else self.word(label))
+                pieces.clear()
+        return words
