@@ -45,3 +45,57 @@ def parse_text(
 def read_vector_fst(body: memoryview, num_states: int, start: int, /) -> _Fst: ...
 def read_const_fst(states: memoryview, arcs: memoryview, start: int, /) -> _Fst: ...
 def parse_arpa(text: str, /) -> tuple[list[str], _Ints, _Ints, _Floats, _Floats, list[int], list[int]]: ...
+
+class Spellings:
+    def __init__(
+        self,
+        splits: list[int],
+        tokens: list[int],
+        words: list[int],
+        scores: list[float],
+        separator: int,
+        pauses: list[tuple[int, float]],
+        /,
+    ) -> None: ...
+
+class Speller:
+    def __init__(
+        self,
+        first_tokens: list[int],
+        later_tokens: list[int],
+        ignored_tokens: list[int],
+        bare_mark: int,
+        marks_starts: bool,
+        may_start_within_word: bool,
+        first_piece: int,
+        word_score: float,
+        token_score: float,
+        /,
+    ) -> None: ...
+
+class PhraseTree:
+    def __init__(
+        self,
+        children: dict[tuple[int, int, int], int],
+        advances: list[float],
+        bonuses: list[float],
+        pauses: list[bool],
+        after_first_word: list[int],
+        /,
+    ) -> None: ...
+
+def decoding_graph(
+    grammar: Batch, spellings: Spellings, speller: Speller, blank: int, unknown_word: int, keeps_lexicon_scores: bool, /
+) -> tuple[_Built, _Floats, _Floats, _Rows, tuple[int, int], tuple[int, int], float]: ...
+def phrase_paths(
+    graph: Batch,
+    word_splits: _Ints,
+    words: _Ints,
+    blank: int,
+    separator: int,
+    unknown_word: int,
+    silent_tokens: list[int],
+    tree: PhraseTree,
+    starts: list[int],
+    /,
+) -> tuple[int, _Ints, _Ints, _Ints, _Floats]: ...

@@ -7,12 +7,14 @@
 #include <optional>
 
 #include "host/arpa.h"
+#include "host/ctc_expansion.h"
 #include "host/determinize.h"
 #include "host/distances.h"
 #include "host/intersect.h"
 #include "host/k_best.h"
 #include "host/minimize.h"
 #include "host/openfst.h"
+#include "host/phrase_paths.h"
 #include "host/remove_epsilon.h"
 #include "host/text.h"
 
@@ -139,6 +141,35 @@ py::tuple parse_arpa(std::string_view text) {
                         give(parsed.backoffs), parsed.declared_counts, parsed.counts);
 }
 
+py::tuple decoding_graph(const Batch& grammar, const Spellings& spellings, const Speller& speller, int blank,
+                         int unknown_word, bool keeps_lexicon_scores) {
+  const TokenGraph graph = without_gil([&] { return TokenGraphBuilder(grammar[0], spellings, speller).graph; });
+  CtcExpansion result = without_gil([&] { return CtcExpansion(graph, blank, unknown_word, keeps_lexicon_scores); });
+  return py::make_tuple(give(result.out), give(result.scores), give(result.lexicon_scores), give(result.words),
+                        result.states_of(graph.unigram), result.states_of(graph.spelling), graph.start_backoff);
+}
+
+py::tuple phrase_paths(const Batch& fsa, const Ints& word_splits, const Ints& words, int blank, int separator,
+                       int unknown_word, const std::vector<int>& silent_tokens, const PhraseTree& tree,
+                       const std::vector<int>& starts) {
+  const CtcGraph graph{fsa[0], word_splits.data(), words.data(), blank, separator, unknown_word, silent_tokens};
+  PhrasePaths paths = without_gil([&] { return PhrasePaths(graph, tree, starts); });
+  return py::make_tuple(paths.num_new_states, give(paths.sources), give(paths.dests), give(paths.originals),
+                        give(paths.bonuses));
+}
+
+void bind_decoding_graphs(py::module_& module) {
+  using IntList = std::vector<int>;
+  using FloatList = std::vector<float>;
+  py::class_<Spellings>(module, "Spellings")
+      .def(py::init<IntList, IntList, IntList, FloatList, int, decltype(Spellings::pauses)>());
+  py::class_<Speller>(module, "Speller").def(py::init<IntList, IntList, IntList, int, bool, bool, int, float, float>());
+  py::class_<PhraseTree>(module, "PhraseTree")
+      .def(py::init<decltype(PhraseTree::children), FloatList, FloatList, IntList, IntList>());
+  module.def("decoding_graph", &decoding_graph);
+  module.def("phrase_paths", &phrase_paths);
+}
+
 }  // namespace
 
 void bind(py::module_& module) {
@@ -153,6 +184,7 @@ void bind(py::module_& module) {
   module.def("read_vector_fst", &read_vector_fst);
   module.def("read_const_fst", &read_const_fst);
   module.def("parse_arpa", &parse_arpa);
+  bind_decoding_graphs(module);
 }
 
 }  // namespace fsa::host

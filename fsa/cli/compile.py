@@ -4,7 +4,7 @@ import argparse
 import sys
 
 from fsa.cli.graph_files import checked_output
-from fsa.graphs.hlg import compile_hlg
+from fsa.graphs.hlg import UNKNOWN_COST, UNKNOWN_TOKEN_COST, compile_hlg
 from fsa.graphs.lexicon import Lexicon, read_tokens
 from fsa.io.saved import save
 
@@ -45,22 +45,36 @@ def lexicon_from(args: argparse.Namespace) -> Lexicon:
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--tokens", required=True, metavar="FILE", help="lines of `token id`; id 0 is the blank")
-    parser.add_argument("--lm", required=True, metavar="FILE", help="an ARPA language model, plain or gzipped")
+    add_lexicon_arguments(parser)
     parser.add_argument(
-        "--lexicon", metavar="FILE", help="lines of `word token token ...` (default: spell words letter by letter)"
+        "--lm", metavar="FILE", help="an ARPA language model, plain or gzipped (default: none, for greedy decoding)"
     )
-    parser.add_argument(
-        "--closed-vocabulary",
-        action="store_true",
-        help="decode only the model's words (so far, the only kind of graph)",
-    )
+    parser.add_argument("--closed-vocabulary", action="store_true", help="decode only the model's words")
+    for flag, default, what in (
+        ("--unknown-cost", UNKNOWN_COST, "a word that the model lacks"),
+        ("--unknown-token-cost", UNKNOWN_TOKEN_COST, "each token of such a word"),
+    ):
+        parser.add_argument(
+            flag, type=float, default=default, metavar="X", help=f"nats for {what} (default: {default})"
+        )
     parser.add_argument("-o", "--output", required=True, metavar="FILE", help="the graph file to write")
 
 
 def run(args: argparse.Namespace) -> None:
-    output = checked_output(args.output, args.tokens, args.lm, args.lexicon)
-    graph = compile_hlg(args.tokens, args.lm, args.lexicon, progress=True)
+    output = checked_output(args.output, args.tokens, args.lm, args.lexicon, args.sentencepiece)
+    lexicon = lexicon_from(args)
+    if args.closed_vocabulary and args.lm is None and lexicon._writes_words:
+        raise ValueError("--closed-vocabulary keeps to the words of a language model, so it needs --lm")
+    graph = compile_hlg(
+        lexicon.tokens,
+        args.lm,
+        lexicon,
+        open_vocabulary=not args.closed_vocabulary and lexicon._writes_words,
+        unknown_cost=args.unknown_cost,
+        unknown_token_cost=args.unknown_token_cost,
+        progress=True,
+    )
     save(graph, output)
-    words = len(graph.aux_labels_sym) - 1
-    print(f"wrote {output}: {words:,} words, {graph.shape[0]:,} states, {graph.num_arcs:,} arcs", file=sys.stderr)
+    words = getattr(graph, "unknown_word", len(graph.aux_labels_sym)) - 1
+    vocabulary = f"{words:,} words{' and an open vocabulary' * hasattr(graph, 'unknown_word')}"
+    print(f"wrote {output}: {vocabulary}, {graph.shape[0]:,} states, {graph.num_arcs:,} arcs", file=sys.stderr)

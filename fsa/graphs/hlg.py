@@ -1,102 +1,203 @@
-"""The decoding graph: CTC topology (H), lexicon (L) and grammar (G), composed."""
+"""The decoding graph: what composing a CTC topology (H), a lexicon (L) and a grammar (G) would give, built directly."""
 
 import warnings
-from collections.abc import Callable
+from collections import Counter
+from itertools import accumulate, chain
 
-from fsa.algorithms.arc_sort import arc_sort
-from fsa.algorithms.connect import connect
-from fsa.algorithms.determinize import determinize
-from fsa.algorithms.intersect import compose
-from fsa.algorithms.remove_epsilon import remove_epsilon
+import torch
+
+from fsa.algorithms.host import built_from_host, rows_from_host, to_host
+from fsa.core.columns import from_arcs
 from fsa.core.files import FilePath
-from fsa.core.fsa import Fsa
+from fsa.core.fsa import Fsa, assemble
 from fsa.core.progress import progress_bar
 from fsa.core.symbols import SymbolTable
-from fsa.graphs.ctc import ctc_topo
-from fsa.graphs.grammar import SENTENCE_END, SENTENCE_START, grammar_fsa
-from fsa.graphs.lexicon import Lexicon
+from fsa.graphs.grammar import grammar_fsa
+from fsa.graphs.lexicon import Lexicon, checked_cost, is_marker
+from fsa.graphs.tokens import WORD_PIECE_MARK, case_of, read_tokens
+from fsa.graphs.vocabulary import name_outputs
 from fsa.io.arpa import NgramModel, read_arpa
+from ragged import _native
 from ragged.launch import eager
 
-_BLANKS, _PADS = {"<blk>", "<blank>"}, {"<pad>", "[pad]"}
+GRAPH_VERSION = 1
+UNKNOWN_COST, UNKNOWN_TOKEN_COST = 4.0, 2.5
+NO_TOKEN = -2  # As in cuda/host/token_graph.h.
+_NEVER_WORDS = ("<s>", "</s>", "<eps>")
 
 
 @eager
 def compile_hlg(
     tokens: SymbolTable | FilePath,
-    lm: NgramModel | FilePath,
+    lm: NgramModel | FilePath | None = None,
     lexicon: Lexicon | FilePath | None = None,
     *,
+    blank: int | str | None = None,
+    open_vocabulary: bool = False,
+    unknown_cost: float = UNKNOWN_COST,
+    unknown_token_cost: float = UNKNOWN_TOKEN_COST,
     progress: bool = False,
 ) -> Fsa:
     """The graph that decodes a CTC network's output into the words of a language model.
 
-    Token 0 is the blank. Without a lexicon, words are spelled letter by letter from the tokens. Words
-    that have no spelling are skipped, with one warning. The result's `labels` are tokens per frame, its
-    ragged `aux_labels` are words, `labels_sym` and `aux_labels_sym` name them, and its scores are the
-    model's natural logs. With `progress`, a bar on stderr shows the stages.
+    Without a lexicon, words are spelled letter by letter from the tokens. Words that have no spelling
+    are skipped, with one warning. `blank` is as for `Lexicon`. With `open_vocabulary`, any other word
+    can be spelled too, for `unknown_cost` nats and `unknown_token_cost` for each token. With no `lm`,
+    every word is spelled at no cost, so that the best path is greedy decoding; if the tokens are phones,
+    the lexicon's words are equally likely instead.
+
+    The result's `labels` are tokens per frame, its ragged `aux_labels` are words, `labels_sym` and
+    `aux_labels_sym` name them, and its scores are natural logs; docs/graphs.md lists the other
+    attributes. With `progress`, a bar on stderr shows the stages.
     """
-    with progress_bar(7, disable=not progress, mininterval=0, bar_format="{desc:<18}{bar:20} {elapsed}") as bar:
+    costs = checked_cost(unknown_cost, "unknown_cost"), checked_cost(unknown_token_cost, "unknown_token_cost")
+    with progress_bar(4, disable=not progress, mininterval=0, bar_format="{desc:<18}{bar:20} {elapsed}") as bar:
 
         def begin(stage: str) -> None:
             bar.set_description_str(stage, refresh=False)
             bar.update()
 
         begin("reading")
-        tokens = tokens if isinstance(tokens, SymbolTable) else SymbolTable.from_file(tokens)
-        _check_blank(tokens)
-        if lexicon is not None and not isinstance(lexicon, Lexicon):
-            lexicon = Lexicon.from_file(lexicon, tokens)
-        lm = lm if isinstance(lm, NgramModel) else read_arpa(lm)
-        lexicon = lexicon or Lexicon.spell(lm.vocabulary, tokens)
-        if lexicon.tokens != tokens:
-            raise ValueError("the lexicon was made with other tokens")
-        return _compile(lexicon, lm, _shared_words(lexicon, lm), begin)
+        given = _lexicon(tokens if isinstance(tokens, SymbolTable) else read_tokens(tokens), lexicon, blank)
+        if open_vocabulary and not given._writes_words:
+            raise ValueError("open_vocabulary needs letters or word pieces, but the lexicon's tokens are like phones")
+        if lm is None:
+            spelled, is_open, costs = given, given._writes_words, (0.0, 0.0)
+            words = [] if is_open else [word for word in given.words if word not in _NEVER_WORDS]
+            grammar = _word_loop(len(words))
+        else:
+            lm = lm if isinstance(lm, NgramModel) else read_arpa(lm)
+            begin("building G")
+            spelled, is_open = given if given.words else given._spelling(lm.vocabulary), open_vocabulary
+            words = _shared_words(spelled, lm)
+            grammar = grammar_fsa(lm, SymbolTable(dict(enumerate(words, 1))))
+            del lm  # To make room for the graph.
+        begin("determinizing")
+        graph = _compile(grammar, words, spelled, is_open, *costs)
+        graph.packed_lexicon = given._packed()
+        return graph
 
 
-def _check_blank(tokens: SymbolTable) -> None:
-    """A blank elsewhere would decode to words that look like language, but are wrong."""
-    for name in sorted(map(str, tokens._sym2id)):
-        problem = f"token 0 must be the blank, but it is {tokens.eps!r}, and {name!r} has id {tokens._sym2id.get(name)}"
-        if name != tokens.eps and name.lower() in _BLANKS:
-            raise ValueError(problem)
-        if name.lower() in _PADS and str(tokens.eps).lower() not in _BLANKS | _PADS:  # Some networks' blank, not all.
-            warnings.warn(problem, stacklevel=4)
+def _lexicon(tokens: SymbolTable, lexicon: Lexicon | FilePath | None, blank: int | str | None) -> Lexicon:
+    if lexicon is None:
+        return Lexicon((), tokens, blank=blank)
+    if not isinstance(lexicon, Lexicon):
+        return Lexicon.from_file(lexicon, tokens, blank=blank)
+    if lexicon.tokens != tokens:
+        raise ValueError("the lexicon was made with other tokens")
+    if blank is not None and Lexicon((), tokens, blank=blank).blank != lexicon.blank:
+        raise ValueError(f"blank is {blank!r}, but the lexicon was made with token {lexicon.blank} as the blank")
+    return lexicon
 
 
-def _shared_words(lexicon: Lexicon, lm: NgramModel) -> SymbolTable:
-    table, spelled = SymbolTable(), set(lexicon.words)
-    wanted = [word for word in lm.vocabulary if word not in (SENTENCE_START, SENTENCE_END, table.eps)]
-    skipped = [word for word in wanted if word not in spelled]
+def _word_loop(num_words: int) -> Fsa:
+    columns = [0] * (num_words + 1), [0] * num_words + [1], [*range(1, num_words + 1), -1]
+    sources, dests, labels = (torch.tensor(column, dtype=torch.int32, device="cpu") for column in columns)
+    return from_arcs(sources, dests, labels)
+
+
+def _shared_words(lexicon: Lexicon, lm: NgramModel) -> list[str]:
+    """The model's <unk> is a word only where a lexicon lists it, as Kaldi's do for noise."""
+    wanted = [
+        word for word in lm.vocabulary if word not in _NEVER_WORDS and (word in lexicon._listed or not is_marker(word))
+    ]
+    skipped = [word for word in wanted if not lexicon._look_up(word)]
     examples = ", ".join(map(repr, skipped[:3]))
     if len(skipped) == len(wanted):
-        raise ValueError(f"no word of the language model ({examples}) can be spelled in the tokens; check their case")
+        tokens = ", ".join(map(repr, list(lexicon._alphabet.letters)[:3]))
+        cause = "is in the lexicon" if lexicon.words else f"can be spelled in the tokens ({tokens})"
+        raise ValueError(f"no word of the language model ({examples}) {cause}, in upper or lower case")
     if skipped:
         message = (
             f"skipped {len(skipped)} of {len(wanted)} words that cannot be spelled in the tokens, such as {examples}"
         )
         warnings.warn(message, stacklevel=4)
-    for word in wanted:
-        if word in spelled:
-            table.add(word)
-    return table
+    return [word for word in wanted if lexicon._look_up(word)]
 
 
-def _compile(lexicon: Lexicon, lm: NgramModel, words: SymbolTable, begin: Callable[[str], None]) -> Fsa:
-    begin("building G")
-    backoff_label = len(words)
-    graph = grammar_fsa(lm, words, backoff_label)
-    begin("composing L and G")
-    graph = connect(compose(lexicon.to_fsa(words, backoff_label), graph))
-    graph.aux_labels.masked_fill_((graph.aux_labels == backoff_label) | (graph.aux_labels < 0), 0)
-    begin("determinizing")
-    graph = determinize(graph)
-    begin("removing epsilons")
-    graph.labels.masked_fill_(graph.labels > max(lexicon.tokens.ids), 0)
-    graph = connect(remove_epsilon(graph))
-    if graph.num_arcs == 0:
+def _compile(
+    grammar: Fsa, words: list[str], lexicon: Lexicon, is_open: bool, unknown_cost: float, unknown_token_cost: float
+) -> Fsa:
+    entries = sorted(
+        (ids, i, score) for i, word in enumerate(words, 1) for ids, score in lexicon._look_up(word).items()
+    )
+    pauses = {lexicon.separator: 0.0} if is_open and lexicon.separator is not None else {}
+    if lexicon.silence is not None:
+        pauses[lexicon.silence] = -lexicon.silence_cost
+    spellings = _native.Spellings(
+        list(accumulate((len(ids) for ids, _, _ in entries), initial=0)),
+        list(chain.from_iterable(ids for ids, _, _ in entries)),
+        [word for _, word, _ in entries],
+        [score for _, _, score in entries],
+        NO_TOKEN if lexicon.separator is None else lexicon.separator,
+        list(pauses.items()),
+    )
+    ignored = [] if words else lexicon._alphabet.specials
+    speller = _speller(lexicon, is_open, not words, len(words) + 2, -unknown_cost, -unknown_token_cost)
+    has_lexicon_scores = any(pauses.values()) or any(score for _, _, score in entries)
+    host_grammar, cpu = to_host(grammar._structure, grammar.labels, grammar.scores), torch.device("cpu")
+    built, scores, lexicon_scores, aux_labels, unigram, spelling, start_backoff = _native.decoding_graph(
+        host_grammar, spellings, speller, lexicon.blank, len(words) + 1, has_lexicon_scores
+    )
+    structure, labels = built_from_host(built, False, cpu)
+    if labels.min() != -1:
         raise ValueError("the language model allows no sentence of the words that can be spelled")
-    begin("adding H")
-    graph = arc_sort(connect(compose(ctc_topo(int(graph.labels.max())), graph)))
-    graph.labels_sym = lexicon.tokens
+    graph = assemble(structure, labels, {"scores": torch.from_numpy(scores)}, {})
+    graph.aux_labels = rows_from_host(aux_labels, cpu)
+    if has_lexicon_scores:
+        graph.lexicon_scores = torch.from_numpy(lexicon_scores)
+    graph.labels_sym = _with_blank(lexicon)
+    name_outputs(graph, words, is_open)
+    graph.graph_version, graph.blank = GRAPH_VERSION, lexicon.blank
+    graph.silent_tokens = sorted(
+        {*pauses, *ignored} | ({lexicon.separator} if lexicon.separator is not None else set())
+    )
+    graph.unknown_cost, graph.unknown_token_cost = unknown_cost, unknown_token_cost
+    graph.word_case = _usual_case(words)
+    graph.word_starts = {  # Where `boosted` hangs new words.
+        "unigram": list(range(*unigram)),
+        "spelling": list(range(*spelling)) if lexicon.separator is None else [],
+        "start_backoff": start_backoff,
+        "num_states": structure.num_states,
+    }
     return graph
+
+
+def _speller(
+    lexicon: Lexicon, is_open: bool, is_greedy: bool, first_piece: int, word_score: float, token_score: float
+) -> _native.Speller:
+    alphabet = lexicon._alphabet
+    letters = alphabet.letters if is_open else {}
+    first = later = list(letters.values())
+    if alphabet.has_pieces:
+        first = [token for name, token in letters.items() if name.startswith(WORD_PIECE_MARK)]
+        later = [token for name, token in letters.items() if not name.startswith(WORD_PIECE_MARK)]
+    if is_open and not first:
+        raise ValueError("no token can begin a word: all are special, such as <unk>")
+    ignored = alphabet.specials if is_greedy else []
+    bare_mark = NO_TOKEN if is_greedy else letters.get(WORD_PIECE_MARK, NO_TOKEN)
+    may_start_within_word = is_greedy and alphabet.has_pieces
+    return _native.Speller(
+        first,
+        later,
+        ignored,
+        bare_mark,
+        alphabet.has_pieces,
+        may_start_within_word,
+        first_piece,
+        word_score,
+        token_score,
+    )
+
+
+def _with_blank(lexicon: Lexicon) -> SymbolTable:
+    """Some networks put the blank after the tokens, and list it nowhere."""
+    tokens = lexicon.tokens
+    return (
+        tokens if lexicon.blank in tokens else SymbolTable({**tokens._id2sym, lexicon.blank: f"<blk:{lexicon.blank}>"})
+    )
+
+
+def _usual_case(words: list[str]) -> str | None:
+    cases = Counter(map(case_of, words))
+    return next((case for case in ("lower", "upper") if cases[case] > 0.9 * len(words)), None)

@@ -106,7 +106,6 @@ def test_words_that_cannot_be_spelled_are_counted_in_one_warning(tmp_path):
         (TOKENS, "a <blk>", "line 1.*the blank"),
         (TOKENS, "a", "line 1.*no tokens"),
         (TOKENS, "\n", "the lexicon is empty"),
-        ("a 0\nb 1\nc 2\n<blk> 3", None, "token 0 must be the blank.*'<blk>' has id 3"),
     ],
 )
 def test_spellings_that_cannot_work_are_refused(tmp_path, tokens, lexicon, cause):
