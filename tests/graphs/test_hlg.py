@@ -1,32 +1,12 @@
 import itertools
 import math
-import random
 
 import pytest
 
 import fsa
 import oracle
 from examples import ARPA, TOKENS, dense, same, spoken
-
-WORDS = ("a", "ab", "b", "cab")
-
-
-def random_model(seed, order, path):
-    """Some prefixes are unlisted. Backing off always costs more, so that the best path is the true one."""
-    rng = random.Random(seed)
-    ngrams = {(word,): None for word in ("<s>", "</s>", *WORDS)}
-    for size in range(2, order + 1):
-        for _ in range(12):
-            ngrams.setdefault(
-                (rng.choice(("<s>", *WORDS)), *rng.choices(WORDS, k=size - 2), rng.choice(("</s>", *WORDS)))
-            )
-    ngrams = {ngram: (-rng.uniform(1, 1.1), -rng.uniform(0, 1) * (len(ngram) < order)) for ngram in ngrams}
-    sections = [[ngram for ngram in ngrams if len(ngram) == size] for size in range(1, order + 1)]
-    lines = ["\\data\\", *(f"ngram {size}={len(section)}" for size, section in enumerate(sections, 1))]
-    for size, section in enumerate(sections, 1):
-        lines += [f"\\{size}-grams:", *(f"{ngrams[n][0]} {' '.join(n)} {ngrams[n][1]}" for n in section)]
-    path.write_text("\n".join([*lines, "\\end\\"]))
-    return ngrams
+from readings import WORDS, random_model
 
 
 def backed_off_score(grammar, labels, backoff_label):
