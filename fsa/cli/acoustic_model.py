@@ -1,10 +1,14 @@
 """A Hugging Face CTC model, from audio files to log-probabilities."""
 
+from collections.abc import Sequence
+
 import torch
 from torch import Tensor
 
 from fsa.core.files import FilePath, naming
 from fsa.core.symbols import SymbolTable
+from fsa.graphs.lexicon import Lexicon
+from fsa.graphs.tokens import WORD_PIECE_MARK, case_of, in_case
 
 # Attention costs the square of the length, so long audio is heard in pieces, each with some of its neighbours.
 _PIECE_SECONDS, _CONTEXT_SECONDS = 30, 2
@@ -25,7 +29,7 @@ class AcousticModel:
         with naming(name):
             self._model = transformers.AutoModelForCTC.from_pretrained(name).to(device).eval()
             self._features = transformers.AutoFeatureExtractor.from_pretrained(name)
-            tokenizer = transformers.AutoTokenizer.from_pretrained(name)
+            self._tokenizer = tokenizer = transformers.AutoTokenizer.from_pretrained(name)
         self._rate: int = self._features.sampling_rate
 
         probe = round(_PROBE_SECONDS * self._rate)
@@ -37,6 +41,17 @@ class AcousticModel:
         names = {i: "|" if token == separator else token for token, i in tokenizer.get_vocab().items()}
         self.tokens = SymbolTable({i: names.get(i, f"<unused{i}>") for i in range(once.shape[1])})
         self.blank: int = self._model.config.pad_token_id if tokenizer.pad_token_id is None else tokenizer.pad_token_id
+
+    def lexicon(self, words: Sequence[str]) -> Lexicon | None:
+        """The tokenizer's own spellings, where tokens are word pieces. Letters need no lexicon."""
+        names = [str(token) for token in self.tokens]
+        if not any(name.startswith(WORD_PIECE_MARK) for name in names):
+            return None
+        case = case_of("".join(name for name in names if name[0] not in "<["))
+        spellings = ((word, self._tokenizer.tokenize(in_case(word, case))) for word in words if word[0] != "<")
+        usable = set(names) - {*self._tokenizer.all_special_tokens, self.tokens[self.blank]}
+        entries = [(word, pieces) for word, pieces in spellings if pieces and usable.issuperset(pieces)]
+        return Lexicon(entries, self.tokens, blank=self.blank)
 
     @torch.no_grad()
     def _hear(self, samples: Tensor) -> Tensor:

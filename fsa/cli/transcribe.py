@@ -38,5 +38,6 @@ def run(args: argparse.Namespace) -> None:
     job = DecodingJob(args, list(files), inputs=[*args.audio, args.lm, args.graph])
     lm = read_arpa(args.lm) if args.lm else None
     model = AcousticModel(args.model, device)
-    graph = args.graph or compile_hlg(model.tokens, lm, open_vocabulary=True, blank=model.blank, progress=True)
+    lexicon = model.lexicon(lm.vocabulary) if lm else None
+    graph = args.graph or compile_hlg(model.tokens, lm, lexicon, open_vocabulary=True, blank=model.blank, progress=True)
     job.run(graph, lambda name: model.log_probs(files[name]), model.frame_seconds, device)

@@ -1,18 +1,16 @@
 """What a decoding graph's labels mean. docs/graphs.md lists the attributes that say so."""
 
-import itertools
 from collections.abc import Iterable, Sequence
 
 from fsa.core.fsa import Fsa
 from fsa.core.symbols import SymbolTable
-from fsa.graphs.tokens import WORD_ENDS, WORD_PIECE_MARK
+from fsa.graphs.hlg import UNKNOWN_COST, UNKNOWN_TOKEN_COST
+from fsa.graphs.tokens import WORD_ENDS, WORD_PIECE_MARK, in_case
 from ragged import RaggedTensor
 from ragged.indexes import MAX_ELEMENTS
 
 _GRAPH_VERSION = 1
-_WORDS_SAMPLED = 1000
 _NO_LABEL = -2
-_UNKNOWN_COST, _UNKNOWN_TOKEN_COST = 4.0, 2.5
 
 
 class Vocabulary:
@@ -30,15 +28,13 @@ class Vocabulary:
         self.marks_word_ends = version > 0
         self.unknown_word: int = getattr(graph, "unknown_word", _NO_LABEL)
         self.first_piece: int = getattr(graph, "first_piece", MAX_ELEMENTS)
-        self.unknown_cost: float = getattr(graph, "unknown_cost", _UNKNOWN_COST)
-        self.unknown_token_cost: float = getattr(graph, "unknown_token_cost", _UNKNOWN_TOKEN_COST)
+        # For rescoring. A graph with no language model spells for nothing, and a closed one names no price.
+        costs = getattr(graph, "unknown_cost", 0), getattr(graph, "unknown_token_cost", 0)
+        self.unknown_cost, self.unknown_token_cost = costs if any(costs) else (UNKNOWN_COST, UNKNOWN_TOKEN_COST)
         labels = graph.aux_labels.values if isinstance(graph.aux_labels, RaggedTensor) else graph.aux_labels
         if labels.numel() and (highest := int(labels.max())) > 0:
             self.word(highest)  # A table of another graph's is better found now than for each utterance.
-        sample = "".join(
-            str(word) for word in itertools.islice(self.words._sym2id, _WORDS_SAMPLED) if "<" not in str(word)
-        )
-        self._cased = str.upper if sample.isupper() else str.lower if sample.islower() else str
+        self._word_case: str = getattr(graph, "word_case", "")
 
     def word(self, label: int) -> str:
         if label not in self.words:
@@ -55,7 +51,7 @@ class Vocabulary:
     def spelled(self, tokens: Sequence[int]) -> str:
         """The word that these tokens make, in the case of the other words."""
         text = "".join(map(self.token, tokens))
-        return self._cased(text.replace(WORD_PIECE_MARK, "") or text)
+        return in_case(text.replace(WORD_PIECE_MARK, "") or text, self._word_case)
 
     def read(self, labels: Iterable[int], pieces: list[int]) -> list[str]:
         """The words of some aux labels. `pieces` holds the tokens of an unfinished word, before and after."""

@@ -51,8 +51,10 @@ def test_decode_prints_words_in_order_and_the_error_rate_apart(folder, device, c
         ("decode --graph graph.pt linear.npz", "u1 holds probabilities"),
         ("decode --graph graph.pt turned.npz", "u1 is [class][frame]"),
         ("decode --graph graph.pt spaced.npz", "'u 1' is empty or has white space"),
-        ("decode --graph nameless.pt speech.npz", "word id 1"),
+        ("decode --graph nameless.pt speech.npz", "its aux_labels_sym lacks"),
         ("decode --graph graph.pt nan.npz", "nan.npz: bad holds NaN"),
+        ("decode --graph graph.pt --format ctm --nbest 2 speech.npz", "--nbest"),
+        ("decode --graph graph.pt -o speech.npz speech.npz", "overwrite an input"),
         ("decode --graph graph.pt --text tokens.txt speech.npz", "no transcript for 'u2'"),
         ("decode --graph graph.pt --device cuda:99 speech.npz", "not available"),
         ("decode --graph graph.pt --device gpu speech.npz", "gpu"),
@@ -61,7 +63,7 @@ def test_decode_prints_words_in_order_and_the_error_rate_apart(folder, device, c
 )
 def test_a_failure_is_one_line_and_leaves_nothing_behind(folder, capsys, command, cause):
     np.savez("narrow.npz", u1=np.zeros((4, 3)))
-    np.savez("nan.npz", good=np.zeros((4, 5)), bad=np.full((4, 5), np.nan))
+    np.savez("nan.npz", bad=np.full((4, 5), np.nan), worse=np.full((4, 5), np.inf))
     frames = np.load("speech.npz")["u1"]
     for name, arrays in (("linear", {"u1": np.exp(frames)}), ("turned", {"u1": frames.T}), ("spaced", {"u 1": frames})):
         np.savez(name, **arrays)

@@ -9,6 +9,7 @@ import torch
 
 import builds
 import fsa
+import oracle
 from examples import dense, same
 from fsa.cli.corpus import Emissions
 from fsa.cli.demo import DATA
@@ -71,3 +72,27 @@ def test_the_total_of_a_denominator_lattice_equals_a_plain_recursion(device, spe
     found = fsa.intersect_dense(graph.to(device), dense(log_probs.to(device), [20]), 1000).get_tot_scores(True, True)[0]
     torch.testing.assert_close(found.cpu(), expected)
     torch.testing.assert_close(*(torch.autograd.grad(total, log_probs) for total in (found, expected)))
+
+
+def test_an_open_vocabulary_beats_greedy_decoding(speech, tmp_path, capsys):
+    graph = str(tmp_path / "graph.pt")
+    assert (
+        main(["compile", "--tokens", str(speech / "tokens.txt"), "--lm", str(speech / "en-20k.arpa.gz"), "-o", graph])
+        == 0
+    )
+    assert main(["decode", "--graph", graph, "--text", str(speech / "text"), str(speech / "emissions.npz")]) == 0
+    assert float(re.search(r"WER ([\d.]+)", capsys.readouterr().err)[1]) <= 11.0
+
+
+def test_a_real_lattice_rescored_has_the_larger_models_scores(speech, graph_file):
+    decodings = fsa.Decoder(graph_file)([frames for _, frames in Emissions(DATA / "emissions.npz")])
+    lm = fsa.read_arpa(speech / "en-72k.arpa.gz")
+    hypotheses = [each for decoding in decodings for each in decoding.rescored(lm).nbest(20)]
+    used, ngrams, order = {"<s>", "</s>", *(word for each in hypotheses for word in each.words)}, {}, 0
+    for line in gzip.decompress((speech / "en-72k.arpa.gz").read_bytes()).decode().splitlines():
+        fields = line.split()
+        order = int(line[1]) if line.endswith("-grams:") else order
+        if len(fields) > order > 0 and used.issuperset(fields[1 : order + 1]):
+            ngrams[tuple(fields[1 : order + 1])] = float(fields[0]), float(*fields[order + 1 :] or [0])
+    expected = [np.log(10) * oracle.sentence_score(ngrams, 3, each.words) for each in hypotheses]
+    assert [each.lm_score for each in hypotheses] == pytest.approx(expected, abs=1e-3)

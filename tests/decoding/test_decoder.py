@@ -1,0 +1,196 @@
+import itertools
+import math
+
+import pytest
+import torch
+
+import fsa
+import oracle
+from examples import ARPA, TOKENS, random_frames, spoken
+
+TABLE = fsa.SymbolTable.from_str(TOKENS)
+LARGER = (
+    ARPA.replace("ngram 1=6", "ngram 1=7")
+    .replace("-1.3\tzoo", "-1.3\tzoo\n-1.0\tba\t-0.7")
+    .replace("-0.3\ta ab", "-2.3\ta ab")
+)
+
+
+@pytest.fixture
+def model(tmp_path):
+    def read(text):
+        (tmp_path / "lm").write_text(text)
+        return fsa.read_arpa(tmp_path / "lm")
+
+    return read
+
+
+@pytest.fixture
+def graph_of(model):
+    def compiled(tokens=TABLE, **options):
+        with pytest.warns(match="skipped"):
+            return fsa.compile_hlg(tokens, model(ARPA), **options)
+
+    return compiled
+
+
+def log10_score(arpa, words):
+    fields = [line.split("\t") for line in arpa.splitlines() if "\t" in line]
+    ngrams = {tuple(words.split()): (float(score), float(*rest or [0])) for score, words, *rest in fields}
+    return oracle.sentence_score(ngrams, 3, words)
+
+
+def best_by_words(graph, log_probs, lm_scale, word_bonus):
+    """Words -> (score, acoustic score), over every path of the graph."""
+    labels, lm_scores, best = graph.labels.tolist(), graph.scores.tolist(), {}
+    for path, total in oracle.dense_paths(graph, log_probs.tolist()):
+        words = tuple(graph.aux_labels_sym[word] for word in oracle.values_along(graph, "aux_labels", [path])[0])
+        am = sum(row[labels[arc]] for row, arc in zip(log_probs.tolist(), path))
+        assert total == pytest.approx(am + sum(lm_scores[arc] for arc in path))
+        best[words] = max(best.get(words, (-math.inf,)), (am + lm_scale * (total - am) + word_bonus * len(words), am))
+    return best
+
+
+def test_the_nbest_list_is_every_word_sequence_in_order_with_separate_scores(device, graph_of):
+    graph, log_probs = graph_of(), random_frames(0, 2, 6, 5)
+    decoder = fsa.Decoder(graph, lm_scale=0.5, word_bonus=1.5, beam=1e3, lattice_beam=1e3, device=device)
+    for frames, decoding in zip((log_probs[0, :4], log_probs[1]), decoder(log_probs, [4, 6])):
+        expected, found = best_by_words(graph, frames, 0.5, 1.5), decoding.nbest(10**6)
+        assert [tuple(each.words) for each in found] == sorted(expected, key=expected.get, reverse=True)
+        assert found[0] == decoding.best
+        for each in found:
+            assert (each.score, each.am_score) == pytest.approx(expected[tuple(each.words)], abs=1e-4)
+            assert each.score == pytest.approx(each.am_score + 0.5 * each.lm_score + 1.5 * len(each.words), abs=1e-4)
+        for reference in (["a", "ab"], ["nothing", "cab", "a", "a"], []):
+            assert decoding.oracle_errors(reference) == min(
+                oracle.edit_distance(reference, words) for words in expected
+            )
+
+
+def textbook_graph(model):
+    """As k2's recipes build it: a word's label comes as early as it can."""
+    words = fsa.SymbolTable.from_str("a 1\nab 2\ncab 3")
+    lexicon = fsa.Lexicon.spell(["a", "ab", "cab"], TABLE).to_fsa(words)
+    graph = fsa.compose(fsa.ctc_topo(4), fsa.remove_epsilon(fsa.compose(lexicon, fsa.grammar_fsa(model(ARPA), words))))
+    graph.labels_sym = TABLE
+    return graph
+
+
+@pytest.mark.parametrize("kind", ["closed", "open", "textbook"])
+def test_words_and_tokens_have_the_frames_where_they_were_spoken(device, graph_of, model, kind):
+    graph = textbook_graph(model) if kind == "textbook" else graph_of(open_vocabulary=kind == "open")
+    (decoding,) = fsa.Decoder(graph.to(device))([spoken("__cca_bb_||__a|_", TABLE)])
+    assert [(span.text, span.start, span.end) for span in decoding.word_spans] == [("cab", 2, 8), ("a", 13, 14)]
+    assert [(span.text, span.start, span.end) for span in decoding.token_spans][2:4] == [("b", 6, 8), ("|", 9, 11)]
+    assert decoding.tokens == list("cab|a|")
+    assert all(span.confidence > 0.99 for span in decoding.word_spans + decoding.token_spans)
+
+
+def test_a_confidence_is_the_words_share_of_the_lattice(graph_of):
+    log_probs = spoken("a|ab|", TABLE)
+    log_probs[3] = torch.tensor([0.5, 0, 0, 0.5, 0]).log()
+    (decoding,) = fsa.Decoder(graph_of(), lattice_beam=4)([log_probs])
+    paths = oracle.listing(decoding.lattice)
+    shares = (fsa.decoding.timing._POSTERIOR_SCALE * torch.tensor([score for _, score in paths])).softmax(0)
+    share = sum(share for (words, _), share in zip(paths, shares.tolist()) if words[1] == paths[shares.argmax()][0][1])
+    assert 0.5 < share < 0.99
+    assert [span.confidence for span in decoding.word_spans] == pytest.approx([1, share], abs=1e-5)
+
+
+@pytest.mark.parametrize(
+    ("tokens", "said", "times"),
+    [
+        (TOKENS, [2, 1, 3, 2, 4, 4, 0, 1, 2, 3], [(0, 1), (2, 6), (8, 10)]),
+        (
+            "<blk> 0\n\u2581a 1\n\u2581b 2\na 3\nb 4\nc 5\n\u2581c 6",
+            [1, 0, 2, 3, 5, 5, 1, 1, 4],
+            [(0, 1), (2, 6), (6, 9)],
+        ),
+        ("| 0\nA 1\nB 2\n<pad> 3\nC 4", [1, 0, 2, 1, 4, 4, 3, 0, 1, 2], [(0, 1), (2, 6), (8, 10)]),
+    ],
+)
+def test_a_word_that_the_model_lacks_comes_out_spelled(device, graph_of, tokens, said, times):
+    tokens = fsa.SymbolTable.from_str(tokens)
+    log_probs = (20.0 * torch.nn.functional.one_hot(torch.tensor(said), len(tokens))).log_softmax(-1)
+    pieces = [(word, ["\u2581" + word[0], *word[1:]]) for word in ("a", "ab", "cab")]
+    lexicon = fsa.Lexicon(pieces, tokens) if "\u2581a" in tokens else None
+    decoder = fsa.Decoder(graph_of(tokens, lexicon=lexicon, open_vocabulary=True), lattice_beam=15, device=device)
+    (decoding,) = decoder(log_probs[None])
+    assert decoding.text == "a bac ab"
+    assert [(span.start, span.end) for span in decoding.word_spans] == times
+    texts = [each.text for each in decoding.nbest(100)]
+    assert len(set(texts)) == len(texts)
+    stream = decoder.stream(keep_lattice=False)
+    assert [word for frame in log_probs for word in stream.feed(frame[None]).settled] + stream.feed(
+        final=True
+    ).settled == decoding.words
+
+
+@pytest.mark.parametrize("phrase", ["ba", "a ab"])
+def test_a_boost_tips_a_close_call(graph_of, phrase):
+    unsure = {"ba": ("ba|", "_a|"), "a ab": ("a|ab|", "_|cab")}[phrase]
+    log_probs = torch.logaddexp(spoken(unsure[0], TABLE) - 3.5, spoken(unsure[1], TABLE))[None]
+    graph = graph_of(open_vocabulary=True)
+    assert fsa.Decoder(graph)(log_probs)[0].text != phrase
+    assert fsa.Decoder(graph, boost={phrase: 15})(log_probs)[0].text == phrase
+
+
+@pytest.mark.parametrize("nbest", [None, 5])
+def test_rescoring_gives_the_scores_of_true_back_off(graph_of, model, nbest):
+    log_probs = torch.logaddexp(spoken("a|ab|ba|", TABLE), random_frames(0, 8, 5))[None]
+    (decoding,) = fsa.Decoder(graph_of(open_vocabulary=True, unknown_token_cost=0.5), word_bonus=1, lattice_beam=9)(
+        log_probs
+    )
+    before = {each.text: each for each in decoding.nbest(nbest or 10**6)}
+    after = decoding.rescored(model(LARGER), lm_scale=0.9, nbest=nbest).nbest(10**6)
+    assert {each.text for each in after} == before.keys()
+    known = [each for each in after if set(each.words) <= {"a", "ab", "cab", "ba"}]
+    assert any("ba" in each.words for each in known) or nbest
+    for each in known:
+        assert each.lm_score == pytest.approx(math.log(10) * log10_score(LARGER, each.words), abs=1e-4)
+        assert each.am_score == pytest.approx(before[each.text].am_score, abs=1e-4)
+        assert each.score == pytest.approx(each.am_score + 0.9 * each.lm_score + len(each.words), abs=1e-4)
+
+
+def test_a_word_that_the_new_model_lacks_backs_off_and_pays_for_its_spelling(graph_of, model):
+    graph = graph_of(open_vocabulary=True, unknown_cost=3, unknown_token_cost=0.5)
+    (decoding,) = fsa.Decoder(graph)([spoken("a|cc_cb|", TABLE)])
+    with_unknown = LARGER.replace("zoo", "<unk>")
+    for arpa, entry in ((LARGER, 3 - 1.3 * math.log(10)), (with_unknown, 0)):
+        expected = math.log(10) * log10_score(with_unknown, ["a", "<unk>"]) - entry - 3 * 0.5
+        best = decoding.rescored(model(arpa)).best
+        assert (best.text, best.lm_score) == ("a ccb", pytest.approx(expected, abs=1e-4))
+
+
+def test_a_callers_scorer_reorders_the_list_and_keeps_the_times(graph_of):
+    (decoding,) = fsa.Decoder(graph_of(), lattice_beam=20)([spoken("_a|ab|", TABLE)])
+    rescored = decoding.rescored(
+        lambda texts: torch.tensor([0.0 if text == "a a" else -90.0 for text in texts]), weight=0.5
+    )
+    (before,) = (each for each in decoding.nbest(50) if each.text == "a a")
+    assert (decoding.text, rescored.text, rescored.best.lm_score) == ("a ab", "a a", pytest.approx(before.lm_score / 2))
+    assert [(span.start, span.end) for span in rescored.word_spans] == [(1, 2), (3, 4)]
+    with pytest.raises(ValueError, match="a log-probability for each"):
+        decoding.rescored(lambda texts: [0.0])
+
+
+@pytest.mark.parametrize("size", [1, 7, 100])
+def test_a_stream_ends_as_offline_decoding_does(device, graph_of, size):
+    log_probs = torch.logaddexp(spoken("a|ab|_cab|bac|" * 5, TABLE), random_frames(0, 70, 5) - 2)
+    decoder = fsa.Decoder(graph_of(open_vocabulary=True), min_active=1, device=device)
+    (offline,), stream = decoder(log_probs[None]), decoder.stream()
+    settled = list(itertools.chain(*(stream.feed(chunk).settled for chunk in log_probs.split(size))))
+    assert len(settled) > 10 and settled == offline.words[: len(settled)] == stream.words[: len(settled)]
+    online = stream.finish()
+    assert (online.nbest(5), online.word_spans) == (offline.nbest(5), offline.word_spans)
+
+
+def test_silence_no_frames_and_no_path_are_not_errors(graph_of, model):
+    silent, empty, impossible = fsa.Decoder(graph_of())(
+        [spoken("___", TABLE), torch.zeros(0, 5), torch.full((2, 5), -math.inf)]
+    )
+    for decoding in (silent, empty, impossible, impossible.rescored(model(LARGER)), empty.rescored(model(LARGER))):
+        assert decoding.words == decoding.word_spans == decoding.tokens == []
+        assert decoding.oracle_errors("zoo zoo") == 2
+    assert (silent.best.score > -9, impossible.best.score, impossible.nbest(3)) == (True, -math.inf, [])
+    assert fsa.Decoder(graph_of())([]) == []
