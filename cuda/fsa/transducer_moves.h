@@ -12,7 +12,6 @@ struct RnntMove {
   int label;  // 0 leaves the context as it is.
   int state;  // The destination.
   float score;
-  int slot;
 };
 
 struct RnntSlot {
@@ -58,6 +57,7 @@ class RnntMoves {
     while ((1ll << bits_) < 2ll * count) ++bits_;
     moves = arena.take<RnntMove>(count);
     winners = arena.take<int>(count);
+    slot_of_move_ = arena.take<int>(count);
     slots_ = arena.take<RnntSlot>(1ll << bits_);
   }
 
@@ -68,7 +68,7 @@ class RnntMoves {
     EACH(i, moves.size()) {
       const int slot = probe(moves[i], [&](int& member) { return atomic_compare_swap(member, -1, int(i)); });
       atomic_max(slots_[slot].score, moves[i].score);
-      moves[i].slot = slot;
+      slot_of_move_[i] = slot;
     }
     team.sync();
     EACH(i, moves.size()) atomic_min(slot_of(i).winner, moves[i].score == slot_of(i).score ? int(i) : kMaxInt);
@@ -89,7 +89,7 @@ class RnntMoves {
         [&](int, int winner, int position) { winners[position] = winner; });
   }
 
-  KERNEL RnntSlot& slot_of(int64 move) const { return slots_[moves[move].slot]; }
+  KERNEL RnntSlot& slot_of(int64 move) const { return slots_[slot_of_move_[move]]; }
 
   // What the destination of any move is kept as, or -1.
   KERNEL int kept_as(const RnntMove& move) const {
@@ -109,6 +109,7 @@ class RnntMoves {
 
   RnntSpeller speller_;
   Span<RnntSlot> slots_;
+  Span<int> slot_of_move_;
   int bits_;
 };
 

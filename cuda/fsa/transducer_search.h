@@ -7,6 +7,7 @@
 // arc, so the rule names one record whatever the order of work.
 #pragma once
 
+#include "fsa/transducer_filters.h"
 #include "fsa/transducer_moves.h"
 #include "team/simd.h"
 
@@ -19,10 +20,8 @@ struct RnntLimits {
 };
 
 struct RnntShared {
-  static constexpr int kLabelBins = 1024;
   int counter;
   Histogram histogram;
-  int ends_context[kLabelBins];  // By a label's low bits: whether it may be the last of a kept context.
 };
 
 class RnntStep {
@@ -39,6 +38,7 @@ class RnntStep {
     if (!lay_out_arrivals()) return scratch_.full(kRnntScratchFull);
     if (stream_.has_packed_floats()) score_arrivals([&](int64 arc) { return stream_.packed_score(arc); });
     else score_arrivals([&](int64 arc) { return stream_.score(arc); });
+    best_ = best_arrival();
     if (!(best_ < infinity())) return {kRnntBadGraphScore};
     if (!choose_states() || !choose_contexts()) return scratch_.full(kRnntScratchFull);
     return append();
@@ -87,9 +87,18 @@ class RnntStep {
         arrivals[i] = stream.reads_frame(arc) ? score : -infinity();
       }
     });
-    unsigned best = ordered_bits(-infinity());  // NaN is the largest.
-    EACH(i, arrivals_.size()) best = larger(best, ordered_bits(arrivals_[i]));
-    best_ = from_ordered_bits(team.reduce(best, Max()));
+  }
+
+  // NaN if any arrival is. Integers are compared, since a maximum of floats does not vectorise.
+  KERNEL float best_arrival() const {
+    const auto ordered = [](int bits) { return bits ^ (bits >> 31 & kMaxInt); };  // Its own inverse.
+    int best = ordered(bit_cast<int>(-infinity())), spoiled = 0;
+    EACH(i, arrivals_.size()) {
+      const int bits = bit_cast<int>(arrivals_[i]);
+      best = larger(best, ordered(bits));
+      spoiled |= (bits & kMaxInt) > bit_cast<int>(infinity());
+    }
+    return bit_cast<float>(ordered(team.reduce(spoiled ? kMaxInt : best, Max())));
   }
 
   KERNEL float floor_at(float reach) const { return larger(kLowestFloat, best_ - reach); }
@@ -104,8 +113,7 @@ class RnntStep {
   // The move of a source along an arc, or with -1 its blank.
   KERNEL RnntMove move_of(int source, int arc, float score) const {
     const RnntHypothesis from = last_.hypotheses[source];
-    if (arc < 0) return {from.context, 0, from.state, score};
-    return {from.context, stream_.labels[arc], stream_.dests[arc], score};
+    return {from.context, arc < 0 ? 0 : stream_.labels[arc], arc < 0 ? from.state : stream_.dests[arc], score};
   }
 
   // A wide beam holds far more arrivals than `max_states` keeps. So only the best few are merged, and
@@ -133,40 +141,24 @@ class RnntStep {
     return true;
   }
 
-  // Most blocks of arrivals have none that reaches the floor, which vector instructions see at once.
   KERNEL void list_moves(float floor) {
-    constexpr int kBlock = 16;
     const int size = int(arrivals_.size()), num_sources = int(blanks_.size());
     int source = 0;  // A worker's blocks ascend.
-    pack<unsigned>(
-        team, Range{0, int((int64(size) + kBlock - 1) / kBlock)}, 0,
-        [&](int block, unsigned& passing) {
-          const int begin = block * kBlock;
-          unsigned bits = 0;
-          int count = 0;
-          const auto look = [&](int i) {
-            const bool passes = arrivals_[int64(begin) + i] >= floor;
-            bits |= unsigned(passes) << i, count += passes;
-          };
-          if (size - begin >= kBlock) {
-            for (int i = 0; i < kBlock; ++i) look(i);
-          } else {
-            for (int i = 0; i < size - begin; ++i) look(i);
-          }
-          return passing = bits, count;
+    pack<RnntBlock>(
+        team, Range{0, RnntBlock::count_for(size)}, 0,
+        [&](int i, RnntBlock& block) {
+          block = RnntBlock(i, size, [&](int64 arrival) { return arrivals_[arrival] >= floor; });
+          return block.num_passed;
         },
-        [&](int block, unsigned passing, int position) {
-          for (; passing; passing &= passing - 1) {
-            const int arrival = block * kBlock + exponent_of(passing & (0u - passing));
+        [&](int, RnntBlock block, int position) {
+          block.each_passed([&](int arrival) {
             while (source + 1 < num_sources && blanks_[source + 1] <= arrival) ++source;
             const int offset = arrival - blanks_[source];
             const int arc = offset ? arcs_of(source).begin + offset - 1 : -1;
             states_.moves[position++] = move_of(source, arc, arrivals_[arrival]);
-          }
+          });
         });
   }
-
-  static KERNEL int exponent_of(unsigned power_of_two) { return (bit_cast<int>(float(power_of_two)) >> 23) - 127; }
 
   // Merges the chosen states once more, as if all were in one graph state.
   KERNEL bool choose_contexts() {
@@ -222,15 +214,13 @@ class RnntStep {
 
   // Counts the links into the kept hypotheses, and writes those that fit.
   KERNEL int find_links(Span<RnntLink> links) {
-    constexpr int kMask = RnntShared::kLabelBins - 1;
-    EACH(bin, RnntShared::kLabelBins) shared_.ends_context[bin] = bin == 0;
-    if (team.rank == 0) shared_.counter = 0;
-    team.sync();
+    RnntLabelFilter wanted;  // An arc into a kept context has its last token, or else 0.
+    wanted.add(0);
     EACH(i, contexts_.winners.size()) {
-      const int label = speller_.token(contexts_.moves[contexts_.winners[i]], stream_.history - 1);
-      atomic_store(shared_.ends_context[label & kMask], 1);
+      wanted.add(speller_.token(contexts_.moves[contexts_.winners[i]], stream_.history - 1));
     }
-    team.sync();
+    if (team.rank == 0) shared_.counter = 0;
+    wanted.share(team);
     const auto try_link = [&](int source, int arc) {
       const RnntMove move = move_of(source, arc, 0);
       const int dest = states_.kept_as(move);
@@ -242,8 +232,9 @@ class RnntStep {
     each_source([&](auto& crew, int source, Range arcs, Span<float> arrivals) {
       if (crew.rank == 0 && arrivals_[blanks_[source]] > -infinity()) try_link(source, -1);
       const Span<const int> labels = stream_.labels.slice(arcs.begin, arcs.end);
-      EACH_IN(crew, i, 0, arcs.size()) {
-        if (shared_.ends_context[labels[i] & kMask] && arrivals[i] >= floor) try_link(source, arcs.begin + int(i));
+      const auto passes = [=](int64 i) { return wanted.may_hold(labels[i]) & (arrivals[i] >= floor); };
+      EACH_IN(crew, block, 0, RnntBlock::count_for(arcs.size())) {
+        RnntBlock(int(block), arcs.size(), passes).each_passed([&](int i) { try_link(source, arcs.begin + i); });
       }
     });
     return take(team, shared_.counter);

@@ -72,7 +72,9 @@ class RnntDecodingStreams:
         self._room = max((log.scratch_room for log in self._logs), default=0)
         self._scratch = empty_ints(0, self.device)
         cursors = [field for log in self._logs for field in log.cursor]
-        self._move_to(torch.tensor(cursors, dtype=torch.int32, device=self.device), cursors)
+        self._cursors = torch.tensor(cursors, dtype=torch.int32, device=self.device)
+        self._reached = torch.empty_like(self._cursors)  # A step writes here, and if it succeeds the two swap.
+        self._note(cursors)
 
     def __repr__(self) -> str:
         return f"RnntDecodingStreams({self.num_streams} streams, {self._num_advanced} frames, on {self.device})"
@@ -101,15 +103,16 @@ class RnntDecodingStreams:
         """
         self._check_open("advance")
         check_log_probs(logprobs, "logprobs", self._num_contexts, self._table)
-        logprobs = materialized(logprobs.detach().float())
+        logprobs = materialized(logprobs if logprobs.dtype is torch.float32 else logprobs.detach().float())
         self._table.check_graphs()
         while True:
-            cursors = self._step(logprobs)
-            fields = cursors.tolist()
+            self._step(logprobs)
+            fields = self._reached.tolist()
             if not any(fields[::_CURSOR_WORDS]):
                 break
             self._recover(_as_cursors(fields))
-        self._move_to(cursors, fields)
+        self._note(fields)
+        self._cursors, self._reached = self._reached, self._cursors
         self._num_advanced += 1
 
     def terminate_and_flush_to_streams(self) -> None:
@@ -165,15 +168,15 @@ class RnntDecodingStreams:
                 f"{action}: a later RnntDecodingStreams took one of these streams before this one was flushed"
             )
 
-    def _move_to(self, cursors: Tensor, fields: list[int]) -> None:
+    def _note(self, fields: list[int]) -> None:
+        """Keep the host's copy of the cursors."""
         self._num_contexts = check_size(sum(fields[_CURSOR_WORDS - 1 :: _CURSOR_WORDS]), "contexts")
-        self._cursors, self._fields = cursors, fields
+        self._fields = fields
 
-    def _step(self, log_probs: Tensor) -> Tensor:
+    def _step(self, log_probs: Tensor) -> None:
         words = lanes_for(self.num_streams, self.device) * self._room
         if self._scratch.numel() < words:
             self._scratch = empty_ints(words, self.device)
-        reached = torch.empty_like(self._cursors)
         launch(
             "RnntAdvance",
             self.device,
@@ -183,9 +186,8 @@ class RnntDecodingStreams:
             log_probs=log_probs,
             room=self._room,
             scratch=self._scratch,
-            next=reached,
+            next=self._reached,
         )
-        return reached
 
     def _recover(self, reached: list[Cursor]) -> None:
         """Raise the error of a failed step, or make the room that it lacked."""
