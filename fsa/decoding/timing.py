@@ -14,7 +14,7 @@ from fsa.graphs.tokens import WORD_PIECE_MARK
 from ragged.indexes import gather, ranges, splits_from_sizes
 
 # Below 1, since a network's frames are not independent, and paths' scores overstate its certainty.
-_POSTERIOR_SCALE = 1.0
+_POSTERIOR_SCALE = 0.5
 
 
 def token_spans(path: Fsa, vocabulary: Vocabulary) -> tuple[list[int], list[Span]]:
