@@ -140,6 +140,40 @@ def noise(device, *shape):
     return torch.from_numpy(np.random.RandomState(0).randn(*shape).astype("float32")).to(device)
 
 
+def ctc_batch(device):
+    lengths = list(range(500, 244, -8))
+    rng = np.random.RandomState(1)
+    return noise(device, 32, 500, 500).log_softmax(-1), lengths, [rng.randint(1, 500, n // 5).tolist() for n in lengths]
+
+
+def ctc(k2, args):
+    """CTC loss and gradient through general graphs, graph building included: 32 x <=500 frames, 500 tokens."""
+    log_probs, lengths, targets = ctc_batch(args.device)
+
+    def job():
+        x = log_probs.detach().requires_grad_()
+        graphs = k2.ctc_graph(targets, device=args.device)
+        loss = k2.ctc_loss(graphs, k2.DenseFsaVec(x, segments(lengths)), output_beam=1000.0, reduction="sum")
+        loss.backward()
+        return loss.item()
+
+    return job
+
+
+def torch_ctc(_, args):
+    """The same loss through PyTorch's special-purpose kernel."""
+    log_probs, lengths, targets = ctc_batch(args.device)
+    flat = torch.tensor([token for row in targets for token in row], device=args.device)
+
+    def job():
+        x = log_probs.detach().requires_grad_()
+        loss = torch.nn.functional.ctc_loss(x.transpose(0, 1), flat, lengths, list(map(len, targets)), reduction="sum")
+        loss.backward()
+        return loss.item()
+
+    return job
+
+
 def denominator(k2, device):
     with gzip.open(SPEECH / "wsj-denominator.fst.txt.gz", "rt") as text:
         return k2.create_fsa_vec([k2.arc_sort(k2.Fsa.from_openfst(text.read(), acceptor=False))]).to(device)
@@ -159,6 +193,21 @@ def lattice(k2, args):
     """A whole lattice, its total and its gradient: a real LF-MMI denominator graph, 4 x 100 frames."""
     graph, log_probs = denominator(k2, args.device), noise(args.device, 4, 100, 85).log_softmax(-1)
     return lambda: lattice_total(k2, graph, log_probs.detach().requires_grad_())
+
+
+def mmi(k2, args):
+    """Only the total and gradient, 16 x 100 frames. k2 has to build lattices, so it gets four at a time."""
+    graph, log_probs = denominator(k2, args.device), noise(args.device, 16, 100, 85).log_softmax(-1)
+
+    def job():
+        x = log_probs.detach().requires_grad_()
+        if args.lib == "k2":
+            return sum(lattice_total(k2, graph, part) for part in x.split(4))
+        total = k2.dense_tot_scores(graph, k2.DenseFsaVec(x, segments([100] * 16))).sum()
+        total.backward()
+        return total.item()
+
+    return job
 
 
 def hlg(k2, args):
@@ -188,6 +237,34 @@ def decode(k2, args):
     return job
 
 
+def rnnt(k2, args):
+    """Pruned transducer loss and gradient, with an additive joiner: 16 x 400 frames, 100 symbols, 500 tokens."""
+    am, lm = noise(args.device, 16, 400, 500), noise(args.device, 16, 101, 500).flip(0)
+    symbols = torch.from_numpy(np.random.RandomState(1).randint(1, 500, (16, 100))).to(args.device)
+    boundary = torch.tensor([[0, 0, 100 - 2 * i, 400 - 8 * i] for i in range(16)], device=args.device)
+
+    def job():
+        a, b = am.detach().requires_grad_(), lm.detach().requires_grad_()
+        simple, (px, py) = k2.rnnt_loss_smoothed(
+            b,
+            a,
+            symbols,
+            0,
+            lm_only_scale=0.25,
+            am_only_scale=0.0,
+            boundary=boundary,
+            reduction="sum",
+            return_grad=True,
+        )
+        ranges = k2.get_rnnt_prune_ranges(px, py, boundary, 5)
+        am_pruned, lm_pruned = k2.do_rnnt_pruning(a, b, ranges)
+        pruned = k2.rnnt_loss_pruned(am_pruned + lm_pruned, symbols, ranges, 0, boundary, reduction="sum")
+        (simple + pruned).backward()
+        return simple.item()
+
+    return job
+
+
 def ragged(k2, args):
     """Sum, logsumexp, argmax, sort, gather and concatenate over 200,000 rows of skewed length."""
     sizes = np.minimum(np.random.RandomState(2).zipf(1.7, 200_000) - 1, 5000)
@@ -205,7 +282,7 @@ def ragged(k2, args):
     return job
 
 
-WORKLOADS = {f.__name__: f for f in (lattice, hlg, decode, ragged)}
+WORKLOADS = {f.__name__: f for f in (ctc, torch_ctc, lattice, mmi, hlg, decode, rnnt, ragged)}
 
 
 def megabytes(field):
@@ -214,6 +291,8 @@ def megabytes(field):
 
 def measure(job, repeats, device):
     Path("/proc/self/clear_refs").write_text("5")  # restart the peak-memory counter
+    if device != "cpu":
+        torch.cuda.reset_peak_memory_stats()
     before, seconds = megabytes("VmRSS"), []
     for _ in range(repeats):
         start = time.perf_counter()

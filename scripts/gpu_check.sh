@@ -21,28 +21,27 @@ if not torch.cuda.is_available():
     sys.exit("gpu-check: this PyTorch sees no CUDA device")
 print(torch.cuda.get_device_name(), "with torch", torch.__version__)' || exit 1
 
-step build 60 "$python" setup.py --quiet build_ext --inplace
+step build 75 "$python" setup.py --quiet build_ext --inplace
 ((${#failed[@]} == 0)) || exit 1
 
-step tests 160 "$python" -m pytest -q --device=cuda --tb=short --maxfail=20 tests
+step tests 190 "$python" -m pytest -q --device=cuda --tb=short --maxfail=20 tests
 
 for tool in memcheck racecheck; do
   # Without torch's cache every tensor is an allocation of its own, whose bounds the tool knows.
-  step "$tool" 70 env PYTORCH_NO_CUDA_MEMORY_CACHING=1 \
+  step "$tool" 50 env PYTORCH_NO_CUDA_MEMORY_CACHING=1 \
     compute-sanitizer --tool "$tool" --error-exitcode 1 --kernel-name kns=fsa_kernel \
     "$python" -m pytest -q --device=cuda --tb=short tests/kernels/test_tour.py
 done
 
-workloads=(decode ragged lattice)
 for FSA_SPEECH in "${FSA_SPEECH:-../shared/speech}" .carry/speech fsa/cli/demo_data; do
   [[ -f $FSA_SPEECH/emissions.npz ]] && break
 done
 export FSA_SPEECH
-[[ -f $FSA_SPEECH/wsj-denominator.fst.txt.gz ]] || workloads=(decode ragged)
-echo "timing ${workloads[*]} on the data in $FSA_SPEECH"
-for workload in "${workloads[@]}"; do  # A process each, for its own peak of memory.
-  step "$workload" 30 "$python" benchmarks/workloads.py --device cuda --repeats 5 "$workload"
-done
+echo "timing on the data in $FSA_SPEECH"
+step marks 60 "$python" benchmarks/gpu_marks.py
+workloads=(decode ctc torch_ctc rnnt ragged)
+[[ -f $FSA_SPEECH/wsj-denominator.fst.txt.gz ]] && workloads+=(mmi lattice)
+step workloads 35 "$python" benchmarks/workloads.py --device cuda --repeats 5 "${workloads[@]}"
 
 if ((${#failed[@]})); then
   echo "gpu-check failed: ${failed[*]}"

@@ -1,0 +1,136 @@
+"""Runs each workload here and in its peer, back to back, and prints the ratios. `make bench` runs this.
+
+The peers get an environment of their own in .peers, made with PEER_BASE_PYTHON (default python3.9, which k2's
+wheel needs). PEER_PYTHON names one that exists already.
+"""
+
+import argparse
+import json
+import os
+import shutil
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+from typing import NamedTuple
+
+HERE = Path(__file__).resolve().parent
+PEERS = ["k2==1.23.4", "numpy<2", "kaldi-decoder", "kaldifst"]
+
+
+class Row(NamedTuple):
+    workload: str
+    peer: str
+    speed: float | None = None  # The target: at least this many times as fast,
+    memory: float | None = None  # in at most this share of the peer's memory.
+    lm: str = "en-20k"
+
+
+# The peer goes first, so that `decode` gives every library the graph that k2 compiles.
+ROWS = [
+    Row("decode", "k2", 6, 0.5),
+    Row("decode", "kaldi"),
+    Row("decode", "k2", 6, 0.5, "en-72k"),
+    Row("decode", "kaldi", lm="en-72k"),
+    Row("ctc", "torch_ctc", 2, 1.5),
+    Row("ctc", "k2"),
+    Row("mmi", "k2", 150, 0.05),
+    Row("lattice", "k2", 5, 0.7),
+    Row("rnnt", "k2", 5, 0.25),
+    Row("ragged", "k2", 4, 1),
+    Row("hlg", "k2", 2.5, 1),
+    Row("hlg", "openfst"),
+    Row("hlg", "k2", 2.5, 1, "en-72k"),
+    Row("hlg", "openfst", lm="en-72k"),
+    Row("compile", "k2", 3, None, "en-72k"),
+]
+
+
+def peer_python() -> str:
+    folder = HERE.parent / ".peers"
+    if "PEER_PYTHON" not in os.environ and not (folder / "installed").exists():
+        base = os.environ.get("PEER_BASE_PYTHON", "python3.9")
+        if not shutil.which(base) or subprocess.run([base, "-m", "venv", folder]).returncode:
+            sys.exit(f"{base} did not run; set PEER_BASE_PYTHON to a Python 3.9")
+        subprocess.run([folder / "bin/pip", "install", "--quiet", *PEERS], check=True)
+        (folder / "installed").touch()
+    return os.environ.get("PEER_PYTHON", str(folder / "bin/python"))
+
+
+def whole_compile(lm: str, threads: int) -> dict:
+    """`fsa compile`, from starting Python to the saved file, and all the memory that it had."""
+    from workloads import SPEECH
+
+    with tempfile.TemporaryDirectory() as folder:
+        files = ["--tokens", SPEECH / "tokens.txt", "--lm", SPEECH / f"{lm}.arpa.gz", "-o", f"{folder}/graph.pt"]
+        environment, start = {**os.environ, "OMP_NUM_THREADS": str(threads)}, time.perf_counter()
+        process = subprocess.Popen(
+            [sys.executable, "-m", "fsa", "compile", *files], env=environment, stderr=subprocess.DEVNULL
+        )
+        _, status, usage = os.wait4(process.pid, 0)
+        seconds = time.perf_counter() - start
+    if status:
+        sys.exit("fsa compile failed")
+    return {"seconds": seconds, "peak_mb": round(usage.ru_maxrss / 1024), "check": None}
+
+
+class Runner:
+    def __init__(self, threads: int) -> None:
+        self.threads, self.peer = threads, peer_python()
+        self.results: dict[tuple[str, ...], dict] = {}
+
+    def run(self, workload: str, library: str, lm: str) -> dict:
+        workload = "hlg" if (workload, library) == ("compile", "k2") else workload
+        if (workload, library, lm) not in self.results:
+            self.results[workload, library, lm] = self._measure(workload, library, lm)
+        return self.results[workload, library, lm]
+
+    def _measure(self, workload: str, library: str, lm: str) -> dict:
+        if workload == "compile":
+            return whole_compile(lm, self.threads)
+        is_slow = (workload, lm) == ("hlg", "en-72k") or (workload, library) == ("mmi", "k2")
+        options = ["--lm", lm, "--threads", str(self.threads), "--repeats", "1" if is_slow else "5"]
+        if library == "kaldi":
+            subprocess.run([sys.executable, HERE / "peers.py", "export", *options], check=True)
+        command = {
+            "fsa": [sys.executable, HERE / "workloads.py", workload],
+            "torch_ctc": [sys.executable, HERE / "workloads.py", "torch_ctc"],
+            "k2": [self.peer, HERE / "workloads.py", "--lib", "k2", workload],
+            "kaldi": [self.peer, HERE / "peers.py", "kaldi"],
+            "openfst": [sys.executable, HERE / "peers.py", "openfst"],
+        }[library]
+        return json.loads(subprocess.check_output([*command, *options], text=True).splitlines()[-1])
+
+
+def shown(result: dict) -> str:
+    return f"{result['seconds']:.3g} s" + ("" if result["peak_mb"] is None else f", {result['peak_mb']:,} MB")
+
+
+def against(value: float, target: float | None, is_floor: bool) -> str:
+    missed = target is not None and (value < target if is_floor else value > target)
+    return f"{value:.3g}" + ("" if target is None else f" ({'MISSES ' if missed else ''}{target:g})")
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("names", nargs="*", help="the workloads to run (default: all, which takes ten minutes)")
+    parser.add_argument("--threads", type=int, default=2)
+    args = parser.parse_args()
+    runner = Runner(args.threads)
+    print("| Workload | ragged-fsa | Peer | | Times as fast (target) | Share of its memory (target) | Check values |")
+    print("| --- " * 7 + "|")
+    for row in (row for row in ROWS if row.workload in args.names or not args.names):
+        if row.peer == "openfst" and not shutil.which("fstcompile"):
+            print("OpenFst's programs are not installed, so it is left out", file=sys.stderr)
+            continue
+        theirs, ours = (runner.run(row.workload, library, row.lm) for library in (row.peer, "fsa"))
+        speed = against(theirs["seconds"] / ours["seconds"], row.speed, is_floor=True)
+        memory = against(ours["peak_mb"] / theirs["peak_mb"], row.memory, is_floor=False) if theirs["peak_mb"] else ""
+        checks = " and ".join(map(str, dict.fromkeys([ours["check"], theirs["check"]]))) if ours["check"] else ""
+        name = f"`{row.workload}`" + (f", {row.lm}" if row.workload in ("decode", "hlg", "compile") else "")
+        print("|", " | ".join([name, shown(ours), row.peer, shown(theirs), speed, memory, checks]), "|", flush=True)
+
+
+if __name__ == "__main__":
+    main()
