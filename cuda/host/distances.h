@@ -1,7 +1,7 @@
 #pragma once
 
 #include <cmath>
-#include <deque>
+#include <queue>
 #include <vector>
 
 #include "host/buffer.h"
@@ -16,7 +16,7 @@ inline double log_add(double a, double b) {
 // scored from the seed of the state where it begins. Scores are finite, and seeds finite or -inf.
 //
 // Strongly connected components are solved in topological order, so acyclic parts cost O(arcs).
-// Within one, maxima are found by Bellman-Ford with a queue, and log-sums by repeated sweeps.
+// Within one, maxima are found by rounds of Dijkstra's algorithm, and log-sums by repeated sweeps.
 class Distances {
  public:
   Buffer<double> totals;  // [state]
@@ -31,12 +31,11 @@ class Distances {
     for (int arc = 0; arc < num_arcs; ++arc) arcs_[splits_[sources[arc] + 1]++] = arc;
     for (int state = 0; state < num_states; ++state) totals.push(seeds[state]), best_arcs.push(-1);
     find_components(num_states);
-    marks_.assign(num_states, 0), queued_.assign(num_states, false);
+    marks_.assign(num_states, 0), last_turns_.assign(num_states, 0);
     if (log_semiring) pending_.resize(num_states);
     for (int end = int(order_.size()), begin; end > 0 && !unbounded.size(); end = begin) {
       for (begin = end - 1; begin > 0 && component_[order_[begin - 1]] == component_[order_[begin]];) --begin;
       states_.assign(order_.begin() + begin, order_.begin() + end);
-      std::reverse(states_.begin(), states_.end());
       log_semiring ? sum_within() : maximize_within();
       pass_on(log_semiring);
     }
@@ -103,23 +102,42 @@ class Distances {
     }
   }
 
+  // Rounds of Dijkstra's algorithm. A state that improves after its turn waits for the next round, so
+  // there are no more rounds than Bellman-Ford would take, and just one if no score is positive.
   void maximize_within() {
     for (int state : states_)
-      if (totals[state] > -INFINITY) queue_.push_back(state), queued_[state] = true;
-    for (size_t updates = 0; !queue_.empty(); queue_.pop_front()) {
-      const int state = queue_.front();
-      queued_[state] = false;
-      each_arc(state, [&](int arc, int dest) {
-        const double score = totals[state] + scores_[arc];
-        if (component_[dest] != component_[state] || score <= totals[dest] + kMargin) return;
-        totals[dest] = score, best_arcs[dest] = arc, ++updates;
-        if (!queued_[dest]) queue_.push_back(dest), queued_[dest] = true;
-      });
-      if (updates >= states_.size() || (updates && queue_.size() == 1)) {
+      if (totals[state] > -INFINITY) waiting_.push_back(state);
+    for (size_t updates = 0; !waiting_.empty();) {
+      const int64_t round_start = turns_;
+      for (int state : waiting_) queue_.push({totals[state], state});
+      waiting_.clear();
+      while (!queue_.empty()) {
+        const int state = queue_.top().second;
+        queue_.pop();
+        if (last_turns_[state] > round_start) continue;
+        last_turns_[state] = ++turns_;
+        updates += relax_from(state, round_start);
+      }
+      if (updates >= states_.size() || (updates && waiting_.empty())) {
         if (find_gaining_cycle()) return;
         updates = 0;
       }
     }
+  }
+
+  // Returns the number of states that improve. Only parallel arcs win a tie: others could close a cycle.
+  int relax_from(int state, int64_t round_start) {
+    int updates = 0;
+    each_arc(state, [&](int arc, int dest) {
+      if (component_[dest] != component_[state]) return;
+      const double score = totals[state] + scores_[arc];
+      if (score == totals[dest] && best_arcs[dest] >= 0 && sources_[best_arcs[dest]] == state) best_arcs[dest] = arc;
+      if (score <= totals[dest] + kMargin) return;
+      totals[dest] = score, best_arcs[dest] = arc, ++updates;
+      if (last_turns_[dest] > round_start) waiting_.push_back(dest);
+      else queue_.push({score, dest});
+    });
+    return updates;
   }
 
   // Best arcs form a cycle only if it gains.
@@ -142,9 +160,14 @@ class Distances {
   // Each sweep hands on what has reached a state since the last. That is a linear map with no negative
   // entry, so if nothing has shrunk between two sweeps, nothing ever will.
   void sum_within() {
+    for (int state : states_) pending_[state] = totals[state];
+    maximize_within();
+    if (unbounded.size()) return;
+    // In this order, one sweep covers the whole of every state's best path.
+    std::sort(states_.begin(), states_.end(), [&](int a, int b) { return last_turns_[a] < last_turns_[b]; });
     int64_t work = 1;
     for (int state : states_) {
-      pending_[state] = std::exchange(totals[state], -INFINITY);
+      totals[state] = -INFINITY;
       work += splits_[state + 1] - splits_[state];
     }
     std::vector<double> earlier;  // `pending_` at the last sweep whose number was a power of two
@@ -185,8 +208,10 @@ class Distances {
   std::vector<int> splits_, arcs_;  // [state][leaving arc]
   std::vector<int> component_;  // [state] -> its component's first state, or -1 if no seed reaches it
   std::vector<int> order_, states_;  // All that are reached, by component; those of the one being solved
-  std::deque<int> queue_;
-  std::vector<bool> queued_;
+  std::priority_queue<std::pair<double, int>> queue_;  // Of totals and their states
+  std::vector<int> waiting_;  // For the next round
+  std::vector<int64_t> last_turns_;  // [state] when its arcs were last relaxed
+  int64_t turns_ = 0;
   std::vector<int64_t> marks_;  // [state] the last walk that passed it
   int64_t walks_ = 0;
   std::vector<double> pending_;

@@ -48,6 +48,16 @@ def _sequences(fsa: Fsa, count: int, drop_epsilons: bool, generator: torch.Gener
     return assemble(chains(rows.shape.row_lengths()), rows.values, {"scores": scores}, {})
 
 
+def _totals_of(sequences: Fsa, fsa: Fsa, name: str, log_semiring: bool, treat_epsilons_specially: bool) -> Tensor:
+    matches = intersect(fsa, sequences, treat_epsilons_specially)
+    try:
+        return totals_to_end(matches, "is_rand_equivalent", log_semiring)[2]
+    except ValueError:  # It names states and arcs of the intersection, which the caller never sees.
+        raise ValueError(
+            f"is_rand_equivalent: {name} has a cycle of epsilons whose total is unbounded, or a score of NaN or +inf"
+        ) from None
+
+
 @algorithm
 def is_rand_equivalent(
     a: Fsa,
@@ -69,17 +79,17 @@ def is_rand_equivalent(
     if len(members[0]) != len(members[1]):
         raise ValueError(f"a and b must hold equally many automata, not {len(members[0])} and {len(members[1])}")
     generator = torch.Generator().manual_seed(0)
-
-    def totals(fsa: Fsa) -> Tensor:
-        return totals_to_end(fsa, "is_rand_equivalent", log_semiring)[2]
-
     for pair in zip(*members):
         for drawn_from in (fsa for fsa in pair if fsa.num_arcs):
             sequences = _sequences(drawn_from, (npath + 1) // 2, treat_epsilons_specially, generator)
-            first, second = (totals(intersect(fsa, sequences, treat_epsilons_specially)) for fsa in pair)
+            first, second = (
+                _totals_of(sequences, fsa, name, log_semiring, treat_epsilons_specially)
+                for name, fsa in zip("ab", pair)
+            )
             agree = (first - second).abs() <= delta * (first.abs() + second.abs()).nan_to_num(posinf=1).clamp(min=1)
             if beam < math.inf:
-                agree |= (first <= totals(pair[0]) - beam) & (second <= totals(pair[1]) - beam)
+                floors = [totals_to_end(fsa, "is_rand_equivalent", log_semiring)[2] - beam for fsa in pair]
+                agree |= (first <= floors[0]) & (second <= floors[1])
             if not agree.all():
                 return False
     return True

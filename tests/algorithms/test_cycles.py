@@ -8,7 +8,7 @@ from torch.testing import assert_close
 
 import fsa
 import oracle
-from examples import convergent, from_text, numbered, random_fsa, same
+from examples import convergent, from_text, ints, numbered, random_fsa, same
 
 
 def cyclic(seed, device, **options):
@@ -159,3 +159,31 @@ def test_random_equivalence_sees_scores_and_labels(device, log_semiring):
     assert not fsa.is_rand_equivalent(
         fsa.linear_fsa([1]), fsa.linear_fsa([0, 1]), log_semiring, treat_epsilons_specially=False
     )
+
+
+def test_a_long_ring_with_poor_shortcuts_is_solved_in_both_semirings():
+    """Taken breadth first, each state would improve thousands of times."""
+    size = 30_000
+    states = torch.arange(size)
+    graph = fsa.Fsa.from_arcs(
+        torch.cat([states, states, states[-1:]]),
+        torch.cat([(states + 2) % size, (states + 1) % size, states[-1:] + 1]),
+        [2] * size + [1] * size + [-1],
+        torch.tensor([-5.0] * size + [-1.0] * size + [0], dtype=torch.float64),
+    )
+    assert fsa.shortest_path(graph).labels.tolist() == [1] * (size - 1) + [-1]
+    before, total = -math.inf, 0.0
+    for _ in range(size - 1):
+        before, total = total, total - 1 + math.log1p(math.exp(before - total - 4))
+    assert fsa.push_weights(graph, log_semiring=True).scores[:2].logsumexp(0).item() == pytest.approx(total)
+
+
+def test_the_later_of_tied_parallel_arcs_wins_within_a_cycle(device):
+    graph = fsa.Fsa.from_arcs([0, 0, 1, 1], [1, 1, 0, 2], ints([1, 2, 3, -1], device), [0, 0, 0, 0])
+    assert fsa.shortest_path(graph).labels.tolist() == [2, -1]
+
+
+def test_random_equivalence_names_the_input_that_has_no_totals():
+    bounded, gaining = (fsa.Fsa.from_arcs([0, 0], [0, 1], [0, -1], [score, 0]) for score in (-1, 1))
+    with pytest.raises(ValueError, match="b has a cycle of epsilons"):
+        fsa.is_rand_equivalent(bounded, gaining, log_semiring=False)
