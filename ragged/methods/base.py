@@ -151,11 +151,13 @@ class Base:
             raise ValueError("the truth of a ragged mask is ambiguous; use .values.any() or .values.all()")
         return True
 
-    def __getstate__(self) -> dict[str, Any]:
+    def __getstate__(self) -> dict[str, Any] | tuple[Any, ...]:
+        """k2's state, as `k2_state` describes it, where that loses nothing."""
+        if _fits_k2(self) and self._shape._boxes is None and not self._values.requires_grad:
+            return k2_state(self)
         return {"version": 1, "shape": self._shape, "values": self._values}
 
     def __setstate__(self, state: dict[str, Any] | tuple[Any, ...]) -> None:
-        """Takes k2's state too, as `k2_state` describes it."""
         shape, values = _from_k2_state(state) if isinstance(state, tuple) else (state["shape"], state["values"])
         if not isinstance(shape, RaggedShape):
             raise TypeError(f"the shape must be a RaggedShape, not {type(shape)}")
@@ -182,9 +184,14 @@ class Base:
         return f"RaggedTensor({text.listed(rows, indent)}{device}, dtype={self.dtype})"
 
 
+def _fits_k2(tensor: Base) -> bool:
+    dtypes = (torch.int32, torch.float32, torch.float64)
+    return tensor.num_axes <= 3 and tensor.values.ndim == 1 and tensor.dtype in dtypes
+
+
 def k2_state(tensor: Base) -> tuple[Any, ...]:
     """What k2 pickles: `(row_splits1, "row_ids1", values)`, with `row_splits2, "row_ids2"` too for 3 axes."""
-    if tensor.num_axes > 3 or tensor.values.ndim > 1 or tensor.dtype not in (torch.int32, torch.float32, torch.float64):
+    if not _fits_k2(tensor):
         raise ValueError(
             "k2 pickles ragged tensors of 2 or 3 axes with int32, float32 or float64 scalars, but this one has "
             f"{tensor.num_axes} axes and {tensor.dtype} values of the shape {list(tensor.values.shape)}"
