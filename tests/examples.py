@@ -60,7 +60,7 @@ def random_rows(rng, depth, item, longest=4):
 
 
 def same(first, second):
-    """Whether two automata have the same states, arcs and scores, bit for bit."""
+    """Whether two automata have the same states, arcs and scores, exactly."""
     return first.arcs.cpu() == second.arcs.cpu()
 
 

@@ -88,7 +88,7 @@ class OpenFstReader {
   void add(int64_t state, Arc arc) {
     if (std::isnan(arc.cost)) fail(state, "has a weight that is NaN");
     dests.push(arc.dest), labels.push(arc.label), aux_labels.push(arc.aux_label);
-    scores.push(0 - arc.cost);  // Never -0, as in text that leaves the cost out.
+    scores.push(-arc.cost);
   }
 
   // The header's strings leave the rest of the file unaligned.

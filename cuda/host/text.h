@@ -74,7 +74,7 @@ class TextParser {
         highest = std::max(highest, dests[arc]);
         continue;
       }
-      const float score = lines_.fields.size() == 2 ? read_score(1, -1) : 0;
+      const float score = lines_.fields.size() == 2 ? read_score(1, -1) : -0.0f;  // As k2 prints it.
       if (score != -INFINITY) finals.emplace_back(source, score);
     }
     for (auto [source, score] : finals) add_final_arc(source, score);
@@ -121,7 +121,7 @@ class TextParser {
     if (lines_.fields.size() > field + 1)
       lines_.fail("an arc has " + std::to_string(field) + " fields and a score, but here are " +
                   std::to_string(lines_.fields.size()) + "; for a transducer, pass acceptor=False");
-    scores.push(field < lines_.fields.size() ? read_score(field, sign) : 0);
+    scores.push(field < lines_.fields.size() ? read_score(field, sign) : sign * 0.0f);
     return labels.size() - 1;
   }
 

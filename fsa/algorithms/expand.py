@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from fsa.algorithms.rewire import Insertion, with_final_marks
+from fsa.algorithms.rewire import Insertion, mend_aux_labels_, with_final_marks
 from fsa.core.attributes import Origin, carry
 from fsa.core.columns import grouped
 from fsa.core.entry import algorithm
@@ -73,6 +73,8 @@ def expand_ragged_attributes(
         links = ranges(rows.shape.row_splits(1), rows.numel(), firsts, 1)
         plain[name] = with_final_marks(spread(rows.values, links), labels)
     result = carry(expanded, labels, Origin(fsas, arc_map), given=plain)
+    if isinstance(attributes.get("aux_labels"), Tensor):
+        mend_aux_labels_(result)
     return (result, arc_map.clone()) if ret_arc_map else result
 
 

@@ -40,8 +40,8 @@ class RaggedArc:
     def tot_size(self, axis: int) -> int:
         return self.shape().tot_size(axis)
 
-    def tot_sizes(self) -> tuple[int, ...]:
-        return self.shape().tot_sizes()
+    def tot_sizes(self) -> list[int]:
+        return list(self.shape().tot_sizes())
 
     def row_splits(self, axis: int) -> Tensor:
         return self.shape().row_splits(axis)
@@ -81,7 +81,9 @@ class RaggedArc:
     def __eq__(self, other: object) -> bool:
         if not isinstance(other, RaggedArc):
             return NotImplemented
-        return self.shape() == other.shape() and torch.equal(self.values(), other.values())
+        # Adding 0 turns a score of -0 into 0.
+        ours, theirs = (RaggedArc(each._structure, each._labels, each._scores + 0).values() for each in (self, other))
+        return self.shape() == other.shape() and torch.equal(ours, theirs)
 
 
 def pack(arcs: RaggedArc) -> Tensor:

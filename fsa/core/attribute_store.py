@@ -41,7 +41,7 @@ class AttributeStore:
         raise AttributeError(f"this Fsa has no attribute {name!r}")
 
     def __setattr__(self, name: str, value: Any) -> None:
-        if name == "labels":
+        if name in ("labels", "requires_grad"):
             object.__setattr__(self, name, value)
         elif name == "_properties":
             self.__dict__[name] = None
@@ -78,14 +78,13 @@ class AttributeStore:
         return self._non_tensor_attr.get(f"{attribute_name}_filler", 0)
 
     def rename_tensor_attribute_(self, src_name: str, dest_name: str) -> Self:
-        """Rename a per-arc attribute, and with it `<name>_sym` and the like. Labels stay; scores become 0."""
+        """Rename a per-arc attribute, and with it `<name>_sym` and the like. Labels and scores stay too."""
         value = getattr(self, src_name)
         if src_name == dest_name:
             return self
-        setattr(self, dest_name, value.clone() if src_name == "labels" else value)
-        if src_name == "scores":
-            self.scores = torch.zeros_like(value)
-        elif src_name != "labels":
+        stays = src_name in ("labels", "scores")
+        setattr(self, dest_name, value.clone() if stays else value)
+        if not stays:
             delattr(self, src_name)
         others = self._non_tensor_attr
         others.update(

@@ -95,6 +95,10 @@ class Fsa(AttributeStore):
     def requires_grad(self) -> bool:
         return self.scores.requires_grad
 
+    @requires_grad.setter
+    def requires_grad(self, value: bool) -> None:
+        self.requires_grad_(value)
+
     @property
     def grad(self) -> Tensor | None:
         return self.scores.grad

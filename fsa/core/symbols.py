@@ -6,6 +6,7 @@ import numbers
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from types import GenericAlias
 from typing import Any
 
 import torch
@@ -33,6 +34,9 @@ class SymbolTable:
     _sym2id: dict[Any, int] = field(default_factory=dict)
     _next_available_id: int = 1
     eps: Any = "<eps>"
+
+    def __class_getitem__(cls, symbol_type: Any) -> GenericAlias:
+        return GenericAlias(cls, symbol_type)
 
     def __post_init__(self) -> None:
         if self._id2sym and self._sym2id and self._sym2id != {symbol: i for i, symbol in self._id2sym.items()}:

@@ -35,7 +35,7 @@ def levenshtein_graph(
     rows, _ = label_rows(symbols, device, "symbols")
     if (rows.values <= 0).any():
         raise ValueError(f"symbols must be 1 or more, but one is {rows.values.min()}")
-    chain = linear_fsa(rows)
+    chain = linear_fsa(rows if len(symbols) else rows[:0])
     sources, dests, inner = chain._structure.sources(), chain._structure.dests, true_positions(chain.labels > 0)
     kinds = torch.arange(chain.num_arcs, dtype=torch.int32, device=chain.device) * 3  # Stay, skip, match.
     structure, labels, kinds = wired(

@@ -162,6 +162,12 @@ def through_ragged_map(rng):
     return k2.utils.fsa_from_unary_function_ragged(fsa, arcs, arc_map)
 
 
+def expanded_beside_aux_labels(rng):
+    fsas = either(rng)
+    fsas.words = k2.RaggedTensor(rows(rng, fsas.num_arcs), dtype=torch.int32)
+    return k2.expand_ragged_attributes(fsas)
+
+
 def sparse(rng):
     columns = [ints([rng.randint(lowest, 2) for _ in range(6)]) for lowest in (0, -1)]
     matrix = k2.create_sparse(*columns, torch.arange(-3.0, 3.0), size=(3, 3), min_col_index=0)
@@ -199,6 +205,8 @@ CASES = {
     "DenseFsaVec": lambda r: (lambda d: (d.scores, d.duration, d.dense_fsa_vec.shape()))(frames(r)[1]),
     "determinize": lambda r: paths(k2.determinize(lattices(r, labels=(1, 2))[0]), "aux_labels"),
     "expand_ragged_attributes": lambda r: k2.expand_ragged_attributes(either(r, aux="ragged"), True),
+    "expand_ragged_attributes, plain aux_labels": expanded_beside_aux_labels,
+    "from_openfst, no costs": lambda r: k2.to_str(k2.Fsa.from_openfst(f"0 1 {r.randint(0, 9)} 3\n1", acceptor=False)),
     "from_openfst": lambda r: k2.Fsa.from_openfst(k2.to_str(lattices(r)[0], True), acceptor=False),
     "fsa_from_unary_function_ragged": through_ragged_map,
     "fsa_from_unary_function_tensor": through_arc_map,
@@ -238,6 +246,9 @@ CASES = {
     "remove_epsilon, unconnected": lambda r: best_paths(k2.remove_epsilon(batch(r))),
     "remove_epsilon_and_add_self_loops": lambda r: k2.remove_epsilon_and_add_self_loops(lattices(r)),
     "remove_epsilon_self_loops": lambda r: k2.remove_epsilon_self_loops(either(r)),
+    "rename_tensor_attribute_": lambda r: graph(r).rename_tensor_attribute_(
+        r.choice(["labels", "scores", "aux_labels", "weights"]), "other"
+    ),
     "replace_fsa": lambda r: k2.replace_fsa(batch(r, 2, cyclic=True), either(r, aux=None, labels=(1, 2, 3)), 2, True),
     "reverse": lambda r: k2.reverse(either(r)),
     "set_scores_stochastic_": lambda r: edited(graph(r), lambda fsa: fsa.set_scores_stochastic_(fsa.weights / 3)),

@@ -45,3 +45,10 @@ def test_symbol_tables_follow_their_labels():
 def test_only_ragged_integers_can_be_expanded():
     with pytest.raises(ValueError, match="'aux_labels' is not an attribute with a ragged row"):
         fsa.expand_ragged_attributes(fsa.linear_fst([1], [2]), ragged_attribute_names=["aux_labels"])
+
+
+@pytest.mark.parametrize("last, expected", [(-1, [7, 0, 0, -1]), (0, [7, 0, 0, -1]), (8, [7, 8, 0, -1])])
+def test_plain_aux_labels_end_with_the_chain_of_a_final_arc(device, last, expected):
+    graph = fsa.linear_fsa([1], device)
+    graph.aux_labels, graph.words = ints([7, last], device), fsa.RaggedTensor([[], [2, 3]], device=device)
+    assert fsa.expand_ragged_attributes(graph).aux_labels.tolist() == expected

@@ -38,3 +38,16 @@ def test_stochastic_scores_sum_to_one_at_each_state_and_have_gradients(device, s
             assert sum(math.exp(arc[3]) for arc in arcs if arc[0] == state) == pytest.approx(1)
     with pytest.raises(ValueError, match="scores needs an entry for each"):
         stochastic(given[1:])
+
+
+def test_renamed_scores_stay_as_well(device):
+    graph = fsa.Fsa.from_arcs([0], [1], ints([-1], device), [2.0]).rename_tensor_attribute_("scores", "lm_scores")
+    graph.scores *= 3
+    assert graph.scores.tolist() == [6] and graph.lm_scores.tolist() == [2]
+
+
+def test_requires_grad_may_be_assigned(device):
+    graph = fsa.linear_fsa([1], device)
+    graph.requires_grad = True
+    graph.get_tot_scores(True, True).backward()
+    assert graph.grad.tolist() == [1, 1]

@@ -67,3 +67,11 @@ def test_a_description_is_k2s():
 def test_malformed_text_names_the_line_and_the_cause(text, openfst, cause):
     with pytest.raises(ValueError, match=cause):
         fsa.Fsa.from_str(text, openfst=openfst)
+
+
+def test_an_omitted_cost_prints_as_a_cost_of_zero_does():
+    for text in ("0 1 2 3\n1", "0 1 2 3 0\n1 0"):
+        graph = fsa.Fsa.from_openfst(text, acceptor=False)
+        assert fsa.to_str(graph) == "0 1 2 3 -0\n1 2 -1 -1 -0\n2\n"
+        assert fsa.to_str(graph, openfst=True) == "0 1 2 3 0\n1 0\n"
+        assert graph.arcs == fsa.linear_fsa([2]).arcs

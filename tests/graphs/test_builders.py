@@ -84,3 +84,14 @@ def test_random_automata_keep_within_their_bounds(acyclic):
     assert 20 <= len(graphs) <= 30 and all(2 <= graph.num_arcs <= 9 for graph in graphs)
     assert set(graphs.labels.tolist()) == {-1, 0, 1, 2, 3}
     assert bool(graphs.properties & fsa.fsa_properties.TOPSORTED_AND_ACYCLIC) == acyclic
+
+
+def test_random_automata_stay_near_their_lower_bound_as_in_k2():
+    torch.manual_seed(0)
+    sizes = [graph.num_arcs for graph in fsa.random_fsa_vec(50, 50, min_num_arcs=50, max_num_arcs=500)]
+    assert 50 <= min(sizes) < 55 and 65 < max(sizes) < 150
+
+
+def test_no_sequences_make_no_levenshtein_graphs(device):
+    graphs = fsa.levenshtein_graph([], device=device)
+    assert len(graphs) == 0 and len(fsa.levenshtein_alignment(graphs, graphs, ints([], device))) == 0

@@ -19,13 +19,16 @@ assert symbol_table.SymbolTable is SymbolTable and k2.nbest.Nbest is k2.Nbest an
 assert tuple(map(int, k2.__dev_version__.split("."))) > (1, 14) and not hasattr(k2, "__version__")
 assert k2.version.__git_sha1__ and k2.version.__git_date__ and k2.with_cuda in (False, True)
 assert k2.fsa.get_aux_label_info(None, 2, None) == (2, ["aux_labels", "aux_labels2"])
+assert SymbolTable[str]().ids == [0]
+splits, placeholder, values = _k2.ragged.create_ragged_tensor([[4, 5], []]).__getstate__()
+assert (splits.tolist(), placeholder, values.tolist()) == ([0, 2, 2], "row_ids1", [4, 5])
 
 arcs = torch.tensor(
     [[0, 1, 2, _k2.float_as_int(0.5)], [0, 1, 0, _k2.float_as_int(1)], [1, 2, -1, 0]], dtype=torch.int32
 )
 graph = k2.Fsa(arcs, torch.tensor([5, 6, -1], dtype=torch.int32)).requires_grad_(True)
 assert _k2.as_float(arcs[:, 3]).tolist() == [0.5, 1, 0] and torch.equal(_k2.as_int(graph.scores.detach()), arcs[:, 3])
-assert _k2.fsa_to_fsa_vec(graph.arcs).tot_sizes() == (1, 3, 3)
+assert _k2.fsa_to_fsa_vec(graph.arcs).tot_sizes() == [1, 3, 3]
 labels = torch.tensor([-1, 3, 0], dtype=torch.int32)
 _k2.fix_final_labels(graph.arcs, labels)
 assert labels.tolist() == [0, 3, -1]
