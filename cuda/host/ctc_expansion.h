@@ -107,7 +107,8 @@ class CtcExpansion {
     const Tokens tokens = entering(node);
     const int size = group_size(tokens.size);
     groups_.clear();
-    for (const TokenArc& arc : leaving_) groups_.push_back(tokens.size > kCrowded ? tokens.position(arc.token) / size : 0);
+    for (const TokenArc& arc : leaving_)
+      groups_.push_back(tokens.size > kCrowded ? tokens.position(arc.token) / size : 0);
     for (int i = 0; i < tokens.size; ++i) write_token_state(node, tokens.data[i], i / size);
     for (int hub = 0; hub < num_hubs(tokens.size); ++hub) {
       for (size_t i = 0; i < leaving_.size(); ++i)

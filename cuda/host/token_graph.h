@@ -181,7 +181,8 @@ class TokenGraphBuilder {
   // The node from which only the entry's tokens from `depth` on remain. Tails grow backward as they are needed.
   int tail(const Entry& entry, int depth) {
     const size_t first = pending_.size();
-    const int id = tail_ids_.find_or_add(mix(0, uint64_t(entry.spelling) << 32 | entry.dest), tails_.size(), [&](int i) {
+    const uint64_t hash = mix(0, uint64_t(entry.spelling) << 32 | entry.dest);
+    const int id = tail_ids_.find_or_add(hash, tails_.size(), [&](int i) {
       return tails_[i].spelling == entry.spelling && tails_[i].dest == entry.dest;
     });
     if (id == tails_.size()) {

@@ -21,7 +21,7 @@ from ragged import _native
 from ragged.launch import eager
 
 GRAPH_VERSION = 1
-UNKNOWN_COST, UNKNOWN_TOKEN_COST = 4.0, 2.5
+UNKNOWN_COST, UNKNOWN_TOKEN_COST = 3.0, 2.5
 NO_TOKEN = -2  # As in cuda/host/token_graph.h.
 _NEVER_WORDS = ("<s>", "</s>", "<eps>")
 
@@ -101,9 +101,12 @@ def _shared_words(lexicon: Lexicon, lm: NgramModel) -> list[str]:
     wanted = [
         word for word in lm.vocabulary if word not in _NEVER_WORDS and (word in lexicon._listed or not is_marker(word))
     ]
-    skipped = [word for word in wanted if not lexicon._look_up(word)]
+    kept: list[str] = []
+    skipped: list[str] = []
+    for word in wanted:
+        (kept if lexicon._look_up(word) else skipped).append(word)
     examples = ", ".join(map(repr, skipped[:3]))
-    if len(skipped) == len(wanted):
+    if not kept:
         tokens = ", ".join(map(repr, list(lexicon._alphabet.letters)[:3]))
         cause = "is in the lexicon" if lexicon.words else f"can be spelled in the tokens ({tokens})"
         raise ValueError(f"no word of the language model ({examples}) {cause}, in upper or lower case")
@@ -112,7 +115,7 @@ def _shared_words(lexicon: Lexicon, lm: NgramModel) -> list[str]:
             f"skipped {len(skipped)} of {len(wanted)} words that cannot be spelled in the tokens, such as {examples}"
         )
         warnings.warn(message, stacklevel=4)
-    return [word for word in wanted if lexicon._look_up(word)]
+    return kept
 
 
 def _compile(

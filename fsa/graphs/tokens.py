@@ -28,7 +28,7 @@ def _from_json(text: str) -> SymbolTable:
     names: dict[int, str] = {}
     for name, index in json.loads(text).items():
         if type(index) is not int or not 0 <= index < 2**31:
-            raise ValueError(f"expected an object of tokens and their ids, but {name!r} has {str(index)[:40]}")
+            raise ValueError(f"expected an object of tokens and their ids, but {name!r} has {index!r:.40}")
         if names.setdefault(index, name) != name:
             raise ValueError(f"{names[index]!r} and {name!r} both have the id {index}")
     return SymbolTable(names)

@@ -30,7 +30,8 @@ def known_words(graph: Fsa) -> list[str]:
 def words_of(graph: Fsa, ids: Iterable[int]) -> list[str]:
     """The words of one path through a graph or its lattice, with spelled words joined, in the model's case."""
     first_piece = getattr(graph, "first_piece", None)
-    words, spelled = [], ""
+    words: list[str] = []
+    spelled = ""
     for index in ids:
         if first_piece is not None and index >= first_piece:
             spelled += in_case(graph.labels_sym[index - first_piece].replace(WORD_PIECE_MARK, " "), graph.word_case)
