@@ -5,7 +5,6 @@ import math
 import random
 
 import oracle
-from fsa.graphs.vocabulary import words_of
 
 WORDS = ("a", "ab", "b", "cab")
 
@@ -30,6 +29,22 @@ def random_model(seed, order, path):
 
 def collapsed(frames, blank):
     return tuple(token for token, _ in itertools.groupby(frames) if token != blank)
+
+
+def words_of(graph, ids):
+    """With spelled words joined, each of which must be closed."""
+    words, spelled = [], ""
+    cased = {"upper": str.upper, "lower": str.lower, None: str}[graph.word_case]
+    for index in ids:
+        if index >= getattr(graph, "first_piece", math.inf):
+            spelled += graph.labels_sym[index - graph.first_piece].replace("\u2581", "")
+        elif index == getattr(graph, "unknown_word", None):
+            words, spelled = words + cased(spelled).split(), ""
+        else:
+            assert not spelled
+            words.append(graph.aux_labels_sym[index])
+    assert not spelled
+    return words
 
 
 class Reader:

@@ -7,8 +7,7 @@ import torch
 import fsa
 from examples import ARPA, TOKENS, dense, same
 from fsa.graphs.boost import boosted
-from fsa.graphs.vocabulary import words_of
-from readings import Reader, random_model
+from readings import Reader, random_model, words_of
 
 pytestmark = pytest.mark.filterwarnings("ignore:skipped")
 

@@ -10,8 +10,7 @@ import torch
 import fsa
 from examples import ARPA, TOKENS, dense, random_frames
 from fsa.cli.main import main
-from fsa.graphs.vocabulary import words_of
-from readings import WORDS, Reader, collapsed, random_model
+from readings import WORDS, Reader, collapsed, random_model, words_of
 
 pytestmark = pytest.mark.filterwarnings("ignore:skipped")
 
