@@ -4,6 +4,7 @@
 
 #include "arguments.h"
 #include "team/team.h"
+#include "without_gil.h"
 
 namespace py = pybind11;
 
@@ -19,6 +20,8 @@ std::map<std::string, std::string> kernel_text();
 }  // namespace fsa
 
 PYBIND11_MODULE(_native, module) {
+  fsa::main_thread = py::module_::import("threading").attr("main_thread")().attr("ident").cast<unsigned long>();
+
   // Recipes catch RuntimeError, shrink the problem and try again.
   py::register_local_exception_translator([](std::exception_ptr error) {
     try {
@@ -33,8 +36,7 @@ PYBIND11_MODULE(_native, module) {
       .def("__call__", [](const fsa::KernelEntry& kernel, std::string_view arguments, int teams, int threads) {
         if (arguments.size() != kernel.argument_bytes)
           throw std::logic_error("a kernel's arguments have the wrong size");
-        py::gil_scoped_release released;
-        kernel.run(arguments.data(), teams, threads);
+        fsa::without_gil([&] { kernel.run(arguments.data(), teams, threads); });
       });
   py::class_<fsa::Arguments>(module, "Arguments")
       .def(py::init<py::tuple>())

@@ -64,7 +64,8 @@ struct FindPairs {
   Span<int64> table;  // Twice the room, zero on entry: a hash set of keys plus one.
   Span<int64> pairs;
   Span<int> num_pairs;  // [output] or -1 if there was no room
-  Span<int64> num_arcs;  // [output]
+  Span<int64> num_arcs;  // [output] only a lower bound, once it is past `max_arcs`
+  int64 max_arcs;
 
   KERNEL void operator()(Team& team) const {
     SHARED(int, found);
@@ -97,9 +98,10 @@ struct FindPairs {
       each_arc(
           team, wave.size(), [&](int i) { return product.open(queue[wave.begin + i]); },
           [&](const Meeting& at, int arc) {
-            if (full) return;
+            if (full || arcs > max_arcs) return;
             const Range matches = product.matches(at, arc);
             arcs += matches.size();
+            if (matches.size() > 16) interruption_point();
             product.each_match(at, arc, matches, [&](int, int, int64 key) { visit(key); });
           });
     }

@@ -31,7 +31,10 @@ struct Builder {
     dests.push(dest);
     labels.push(label);
   }
-  void end_state() { arc_splits.push(dests.size()); }
+  void end_state() {
+    interruption_point();
+    arc_splits.push(dests.size());
+  }
 
   void end_automaton() {
     const int first_state = state_splits[state_splits.size() - 1];

@@ -17,6 +17,7 @@
 #include "host/phrase_paths.h"
 #include "host/remove_epsilon.h"
 #include "host/text.h"
+#include "without_gil.h"
 
 namespace py = pybind11;
 
@@ -52,27 +53,22 @@ py::tuple give(Builder& out) {
   return py::make_tuple(give(out.state_splits), give(out.arc_splits), give(out.dests), give(out.labels));
 }
 
-template <class Work>
-auto without_gil(Work work) {
-  py::gil_scoped_release released;
-  return work();
-}
-
 py::tuple intersect(const Batch& a, const Batch& b, const std::vector<std::pair<int, int>>& pairs,
-                    std::optional<int> backoff_label) {
-  Intersection result(backoff_label);
+                    std::optional<int> backoff_label, int64_t max_arcs) {
+  Intersection result(backoff_label, max_arcs);
   without_gil([&] { for (auto [i, j] : pairs) result.add(a[i], b[j]); });
   return py::make_tuple(give(result.out), give(result.a_map), give(result.b_map), give(result.backoffs));
 }
 
-py::tuple determinize(const Batch& fsas, const Ints& carried, bool push_log_sums, bool log_semiring) {
-  Determinization result(carried.data(), push_log_sums, log_semiring);
+py::tuple determinize(const Batch& fsas, const Ints& carried, bool push_log_sums, bool log_semiring,
+                      int64_t max_arcs, bool limits_work) {
+  Determinization result(carried.data(), push_log_sums, log_semiring, max_arcs, limits_work);
   without_gil([&] { for (int i = 0; i < fsas.size(); ++i) result.add(fsas[i]); });
   return py::make_tuple(give(result.out), give(result.scores), give(result.arc_map));
 }
 
-py::tuple remove_epsilon(const Batch& fsas, bool may_fold_back, bool lists_closures) {
-  EpsilonRemoval result(may_fold_back, lists_closures);
+py::tuple remove_epsilon(const Batch& fsas, bool may_fold_back, bool lists_closures, int64_t max_arcs) {
+  EpsilonRemoval result(may_fold_back, lists_closures, max_arcs);
   without_gil([&] { for (int i = 0; i < fsas.size(); ++i) result.add(fsas[i]); });
   auto& [sources, dests, arcs, origins, node_of, arc_of, num_nodes] = result.closures;
   const py::tuple closures =
@@ -95,8 +91,8 @@ py::array_t<int> lowest_equivalent_states(const Batch& fsas) {
   return give(lowest);
 }
 
-py::tuple k_best(const Batch& fsas, const Doubles& to_end, const Ints& best_arcs, int k) {
-  KBest result;
+py::tuple k_best(const Batch& fsas, const Doubles& to_end, const Ints& best_arcs, int k, int64_t max_arcs) {
+  KBest result(max_arcs);
   without_gil([&] {
     for (int i = 0; i < fsas.size(); ++i) {
       const int start = fsas.state_splits.data()[i];

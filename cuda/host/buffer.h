@@ -8,9 +8,23 @@
 #include <string>
 #include <utility>
 
+#include "team/interrupts.h"
+
 namespace fsa::host {
 
 constexpr int64_t kMaxElements = INT32_MAX;
+
+// How many arcs an algorithm may make, or do the work of making.
+struct Budget {
+  int64_t max_arcs;
+  const char *algorithm, *advice;
+
+  void check(int64_t arcs) const {
+    if (arcs <= max_arcs) return;
+    throw std::runtime_error(std::string(algorithm) + " stopped at a size of " + std::to_string(arcs) +
+                             " arcs, past max_arcs=" + std::to_string(max_arcs) + "; " + advice + ", or raise max_arcs");
+  }
+};
 
 // A growing array of plain values. It grows with realloc, which moves large blocks by remapping
 // them, so that unlike a vector it never holds two copies; and NumPy can take over its memory.

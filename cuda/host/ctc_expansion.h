@@ -25,6 +25,7 @@ class CtcExpansion {
         places_(graph.nodes.size() + 1) {
     find_entering_tokens();
     for (int node = 0; node < graph.nodes.size(); ++node) {
+      interruption_point();
       const int count = entering(node).size;
       const bool is_used = count || node == 0 || node == graph.unigram;
       const int64_t end = int64_t(places_[node].first_state) + is_used + count + num_hubs(count);

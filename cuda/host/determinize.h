@@ -23,8 +23,10 @@ class Determinization {
   Rows arc_map;  // [arc][input arc whose attributes it carries]
 
   // `carried[arc]` is -1 for an arc with no attributes, or else the first arc with the same ones.
-  Determinization(const int* carried, bool push_log_sums, bool log_semiring)
-      : carried_(carried), push_log_sums_(push_log_sums), log_semiring_(log_semiring) {}
+  // With `limits_work`, it also gives up on an automaton whose subsets far outgrow its arcs.
+  Determinization(const int* carried, bool push_log_sums, bool log_semiring, int64_t max_arcs, bool limits_work)
+      : carried_(carried), push_log_sums_(push_log_sums), log_semiring_(log_semiring), limits_work_(limits_work),
+        budget_{max_arcs, "determinize", "prune the input"} {}
 
   void add(const Automaton& fsa) {
     in_ = fsa;
@@ -45,6 +47,8 @@ class Determinization {
  private:
   // Residuals that round to the same multiple of 2^-16 count as equal, or cycles might never close.
   static constexpr double kResolution = 65536;
+
+  static constexpr int64_t kMembersPerArc = 4, kFreeMembers = 1 << 20;  // As memory counts against the budget.
 
   struct Member {
     int state;
@@ -106,6 +110,7 @@ class Determinization {
       for (const Move* move = begin; move < end; ++move) sum += std::exp(move->score - score);
       score += std::log(sum);
     }
+    budget_.check(int64_t(scores.size()) + 1);
     scores.push(score);
     for (int i = 0; i < shared; ++i) arc_map.values.push(backlog_at(*begin, i));
     arc_map.end_row();
@@ -167,7 +172,7 @@ class Determinization {
     max_backlog_ = double(in_.num_states) * in_.num_states;
     if (log_semiring_) highest += std::log1p(in_.begin(in_.num_states) - in_.begin(0));
     min_residual_ = -max_backlog_ * (highest - lowest) - std::log(in_.num_states + 1.0);
-    budget_ = (int64_t(1) << 24) + 32 * int64_t(in_.begin(in_.num_states) - in_.begin(0));
+    max_work_ = (int64_t(1) << 24) + 32 * int64_t(in_.begin(in_.num_states) - in_.begin(0));
   }
 
   void check_limits(int member) const {
@@ -176,15 +181,18 @@ class Determinization {
       fail("two cycles read the same labels with different scores (the twins property fails)");
     if (backlog_size(member) > max_backlog_)
       fail("two cycles read the same labels with different attributes (the twins property fails)");
-    if (int64_t(members_.size()) + backlogs_.size() / 4 + out.dests.size() / 2 - arcs_before() / 2 > budget_)
-      fail("stopped at " + std::to_string(subset_ends_.size()) +
-           " states. The graph may have no deterministic equivalent: add disambiguation symbols, or prune it first");
+    const int64_t held = int64_t(members_.size()) + backlogs_.size() / 4;
+    if (limits_work_ && held + (out.dests.size() - arcs_before()) / 2 > max_work_)
+      fail("stopped at " + std::to_string(subset_ends_.size()) + " states. The graph may have no deterministic " +
+           "equivalent: add disambiguation symbols, prune it first, or pass max_arcs to go on");
+    if (held > kMembersPerArc * budget_.max_arcs + kFreeMembers) budget_.check(held / kMembersPerArc);
   }
 
   int arcs_before() const { return out.arc_splits[out.state_splits[out.state_splits.size() - 1]]; }
 
   const int* const carried_;
-  const bool push_log_sums_, log_semiring_;
+  const bool push_log_sums_, log_semiring_, limits_work_;
+  const Budget budget_;
   Automaton in_;
   Buffer<Member> members_;  // [subset][member], in order of state
   Buffer<int> backlogs_;  // [subset][member][arc]
@@ -192,7 +200,7 @@ class Determinization {
   IdTable ids_;
   std::vector<Move> moves_;
   double max_backlog_, min_residual_;
-  int64_t budget_;
+  int64_t max_work_;
 };
 
 }  // namespace fsa::host

@@ -49,6 +49,7 @@ class Distances {
 
   template <class Visit>
   void each_arc(int state, Visit visit) const {
+    interruption_point();
     for (int i = splits_[state]; i < splits_[state + 1]; ++i) visit(arcs_[i], dests_[arcs_[i]]);
   }
 
@@ -68,6 +69,7 @@ class Distances {
     for (int root = 0; root < num_states; ++root) {
       if (low[root] < 0 && totals[root] > -INFINITY) enter(root);
       while (!calls.empty()) {
+        interruption_point();
         Call& call = calls.back();
         const int state = call.state;
         if (call.next < splits_[state + 1]) {

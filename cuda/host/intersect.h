@@ -16,7 +16,8 @@ class Intersection {
   Buffer<int> a_map, b_map;  // [arc] -> input arc, or -1 where that side stays
   Rows backoffs;  // [arc][arc by which b backed off before it]; only with a back-off label
 
-  explicit Intersection(std::optional<int> backoff_label) : backoff_label_(backoff_label) {}
+  Intersection(std::optional<int> backoff_label, int64_t max_arcs)
+      : backoff_label_(backoff_label), budget_{max_arcs, "the intersection", "prune or split the inputs"} {}
 
   void add(const Automaton& a, const Automaton& b) {
     a_ = a, b_ = b;
@@ -47,6 +48,8 @@ class Intersection {
   }
 
   void add_arc(int label, int a_arc, int b_arc, Pair dest) {
+    if (a_map.size() % 4096 == 0) interruption_point();
+    budget_.check(int64_t(a_map.size()) + 1);
     out.add_arc(label == -1 ? -1 : id_of(dest), label);
     a_map.push(a_arc);
     b_map.push(b_arc);
@@ -98,6 +101,7 @@ class Intersection {
     const int label = a_.labels[a_arc];
     if (label == backoff_label_) fail("the first input has the back-off label, which only the second may have");
     for (;; state = b_.dests[backed_off_.back()]) {
+      interruption_point();
       const auto [begin, end] = b_arcs_with(label, state);
       for (int arc = begin; arc < end; ++arc)
         add_arc(label, a_arc, arc, {a_.dests[a_arc], unsigned(b_.dests[arc]), false});
@@ -113,6 +117,7 @@ class Intersection {
   }
 
   const std::optional<int> backoff_label_;
+  const Budget budget_;
   std::vector<int> backed_off_;  // On the way to the arcs being matched.
   Automaton a_, b_;
   Buffer<Pair> pairs_;  // [output state]

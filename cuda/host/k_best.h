@@ -23,6 +23,8 @@ class KBest {
   Rows paths;  // [path][arc]
   Buffer<int> counts;  // [fsa] of paths
 
+  explicit KBest(int64_t max_arcs) : budget_{max_arcs, "k_best_paths", "ask for fewer paths"} {}
+
   // For each state of `fsa`: the best score from it to the end, and the arc that leads that way.
   void add(const Automaton& fsa, const double* to_end, const int* best_arcs, int k) {
     in_ = fsa, to_end_ = to_end, wanted_ = k;
@@ -43,6 +45,7 @@ class KBest {
         state = fsa.dests[best_arcs[state]];
       }
       paths.end_row();
+      budget_.check(paths.values.size());
       if (wanted_) branch_off(subset, branch);
     }
     counts.push(k - wanted_);
@@ -98,6 +101,8 @@ class KBest {
 
   // The labelled arcs that leave a subset, by label and then best first.
   void list_moves(int subset) {
+    interruption_point();
+    budget_.check((steps_.size() - kFreeSteps) / 2);
     moves_.clear();
     const double worst = limit();
     for (int step = subsets_[subset].begin; step < subsets_[subset].end; ++step)
@@ -135,6 +140,9 @@ class KBest {
     return subset;
   }
 
+  static constexpr int kFreeSteps = 1 << 20;  // Beyond these, the search's memory counts against the budget.
+
+  const Budget budget_;
   Automaton in_;
   const double* to_end_;
   int wanted_;

@@ -7,6 +7,8 @@
 #include <string_view>
 #include <vector>
 
+#include "team/interrupts.h"
+
 namespace fsa::host {
 
 // Splits UTF-8 text into lines, and lines into fields at spaces and tabs. Blank lines are skipped.
@@ -18,6 +20,7 @@ class Lines {
   Lines(std::string_view text, bool split_brackets) : rest_(text), split_brackets_(split_brackets) {}
 
   bool next() {
+    interruption_point();
     fields.clear();
     while (fields.empty() && !rest_.empty()) {
       size_t end = 0;

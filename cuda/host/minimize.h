@@ -27,6 +27,7 @@ class EquivalentStates {
         entering[splits[fsa.dests[arc] + 1]++] = {fsa.labels[arc], 0, state};
     // A split gives the new number to the smaller part, so going through the numbers once is enough.
     for (size_t splitter = 0; splitter < classes_.size(); ++splitter) {
+      interruption_point();
       found.clear();
       for (int i = classes_[splitter].begin; i < classes_[splitter].end; ++i)
         found.insert(found.end(), entering.begin() + splits[members_[i]], entering.begin() + splits[members_[i] + 1]);

@@ -70,6 +70,7 @@ class OpenFstReader {
     if (start == -1) return;
     const auto renumber = [&](int64_t state) { return state == start ? 0 : state == 0 ? start : state; };
     for (int64_t source = 0; source < num_states; ++source) {
+      interruption_point();
       const int64_t in_file = renumber(source);
       const State& state = states[in_file];
       for (uint64_t i = 0; i < state.num_arcs; ++i) {

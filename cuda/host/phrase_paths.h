@@ -66,6 +66,7 @@ class PhrasePaths {
   void expand(int i) {
     const Place place = places_[i];
     const int source = fsa_.final_state() + i;
+    interruption_point();
     for (int arc = fsa_.begin(place.state); arc < fsa_.end(place.state); ++arc) {
       const int label = fsa_.labels[arc];
       const bool is_pause = tree_.pauses[place.node] && !word_of(arc) &&

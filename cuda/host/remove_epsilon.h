@@ -29,8 +29,9 @@ class EpsilonRemoval {
     int num_nodes = 0;
   } closures;
 
-  EpsilonRemoval(bool may_fold_back, bool lists_closures)
-      : may_fold_back_(may_fold_back && !lists_closures), lists_closures_(lists_closures) {}
+  EpsilonRemoval(bool may_fold_back, bool lists_closures, int64_t max_arcs)
+      : may_fold_back_(may_fold_back && !lists_closures), lists_closures_(lists_closures),
+        budget_{max_arcs, "remove_epsilon", "prune the input"} {}
 
   void add(const Automaton& fsa) {
     in_ = fsa;
@@ -73,6 +74,7 @@ class EpsilonRemoval {
       for (size_t head = 0; head < queue.size(); ++head) {
         const int from = queue[head], state = entries[from].state;
         entries[from].queued = false;
+        if (head % 1024 == 1) interruption_point();
         if (!may_leave(state)) continue;
         for (int arc = fsa.begin(state); arc < fsa.end(state); ++arc)
           if (fsa.labels[arc] == 0 && fsa.scores[arc] != -INFINITY) relax(from, arc, fsa.dests[arc], fsa.scores[arc]);
@@ -156,6 +158,7 @@ class EpsilonRemoval {
               [&](int a, int b) { return forward_.entries[a].state < forward_.entries[b].state; });
     for (int before : in_order_) {
       const int source = forward_.entries[before].state;
+      if (before) interruption_point();
       for (int arc = in_.begin(source); arc < in_.end(source); ++arc) {
         if (lists_closures_) list_in_closure(before, arc);
         if (in_.labels[arc] == 0) continue;
@@ -165,6 +168,7 @@ class EpsilonRemoval {
           arc_map.values.push(arc);
           back_.append_path(after, arc_map.values);
           arc_map.end_row();
+          check_size();
         });
       }
     }
@@ -174,6 +178,13 @@ class EpsilonRemoval {
       throw std::runtime_error("remove_epsilon: the epsilon closures have too many states");
   }
 
+  // Long paths take memory too, and count as more arcs.
+  void check_size() const {
+    constexpr int64_t kStepsPerArc = 8, kFreeSteps = 1 << 20;
+    const int64_t steps = int64_t(arc_map.values.size()) + 4 * int64_t(closures.arcs.size());
+    budget_.check(std::max<int64_t>(out.dests.size(), (steps - kFreeSteps) / kStepsPerArc));
+  }
+
   void list_in_closure(int entry, int arc) {
     if (in_.labels[arc] != 0) {
       closures.node_of.push(closures.num_nodes + entry), closures.arc_of.push(arc);
@@ -181,10 +192,12 @@ class EpsilonRemoval {
       closures.sources.push(closures.num_nodes + entry);
       closures.dests.push(closures.num_nodes + forward_.entry_of[in_.dests[arc]]);
       closures.arcs.push(arc);
+      check_size();
     }
   }
 
   const bool may_fold_back_, lists_closures_;
+  const Budget budget_;
   Automaton in_;
   Closure forward_, back_;
   std::vector<bool> folds_back_, has_labelled_arc_;  // [input state]

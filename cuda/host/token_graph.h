@@ -70,6 +70,7 @@ class TokenGraphBuilder {
     for (int node = 0; node <= grammar.final_state(); ++node) new_node();
     for_each_backoff(0, [&](int state, float paid) { graph.unigram = state + 1, graph.start_backoff = paid; });
     for (int state = 0; state < grammar.final_state(); ++state) {
+      interruption_point();
       add_root_arcs(state);
       if (state + 1 == graph.unigram && !speller.first_tokens.empty()) add_speller(speller);
       finish(state + 1, 0);

@@ -1,6 +1,11 @@
 // On the host a team is one thread, and OpenMP runs teams side by side.
 #pragma once
 
+#include <chrono>
+#include <optional>
+#include <thread>
+
+#include "team/interrupts.h"
 #include "team/prelude.h"
 
 #define SHARED(Type, name) Type name
@@ -47,22 +52,50 @@ __attribute__((flatten, noinline)) void run_team(const Kernel kernel, int index,
   kernel(team);
 }
 
-template <class Kernel>
-void run_teams(const Kernel& kernel, int count, [[maybe_unused]] int threads) {
-#ifdef _OPENMP
+// Waits for the other threads' teams, and meanwhile goes on asking whether they should stop.
+inline void await_teams(const std::atomic<int>& unfinished, Watch& watch) {
+  constexpr int kEagerRounds = 20000;
+  for (int64 round = 0; unfinished.load(std::memory_order_relaxed) && !watch.is_stopped(); ++round) {
+    if (round < kEagerRounds) std::this_thread::yield();
+    else std::this_thread::sleep_for(std::chrono::microseconds(100));
+  }
+}
+
+// The caller has a Watch.
+inline void share_teams(void (*run)(const void*, int, int, int), const void* kernel, int count, int threads) {
+  std::atomic<int> lanes = 0, unfinished = count;
+  std::atomic<int64> next = 0;
+  Watch* const callers = Watch::current;
+  const auto work = [&] {
+    std::optional<Watch> own;
+    if (Watch::current != callers) own.emplace(callers->stopped, nullptr);
+    try {
+      for (int64 index, lane = -1; (index = next++) < count; --unfinished) {
+        if (lane < 0) lane = lanes++;
+        if (index) interruption_point();
+        run(kernel, int(index), count, int(lane));
+      }
+      if (!own) await_teams(unfinished, *callers);
+    } catch (const Interrupted&) {  // No exception may leave an OpenMP thread.
+    }
+  };
   // With one thread OpenMP is never entered: in a forked process its thread pool would hang.
   if (threads > 1 && count > 1) {
     // All of torch's threads take part, however few the teams, or the pool would shrink and regrow.
-    int lanes = 0, lane = -1;
-#pragma omp parallel for schedule(dynamic) num_threads(threads) firstprivate(lane)
-    for (int index = 0; index < count; ++index) {
-      if (lane < 0) lane = __atomic_fetch_add(&lanes, 1, __ATOMIC_RELAXED);
-      run_team(kernel, index, count, lane);
-    }
-    return;
+#pragma omp parallel num_threads(threads)
+    work();
+  } else {
+    work();
   }
-#endif
-  for (int index = 0; index < count; ++index) run_team(kernel, index, count, 0);
+  if (callers->stopped) throw Interrupted();
+}
+
+template <class Kernel>
+void run_teams(const Kernel& kernel, int count, int threads) {
+  const auto run = [](const void* kernel, int index, int count, int lane) {
+    run_team(*static_cast<const Kernel*>(kernel), index, count, lane);
+  };
+  share_teams(run, &kernel, count, threads);
 }
 
 }  // namespace fsa

@@ -11,6 +11,7 @@ namespace fsa {
 template <class Crew, class Open, class Visit>
 KERNEL void each_arc(Crew& crew, int count, Open open, Visit visit) {
   if constexpr (Crew::size == 1) {
+    interruption_point();
     for (int i = 0; i < count; ++i) {
       const auto source = open(i);
       for (int arc = source.begin; arc < source.end; ++arc) visit(source, arc);
@@ -43,6 +44,7 @@ template <class Crew, class Open, class Visit>
 KERNEL void each_range(Crew& team, int64 count, Open open, Visit visit) {
   Solo solo;
   if constexpr (Crew::size == 1) {
+    interruption_point();
     for (int64 i = 0; i < count; ++i) visit(solo, i, open(i));
   } else {
     constexpr int kShort = Crew::size < 32 ? Crew::size : 64;
@@ -93,6 +95,7 @@ KERNEL Range stretch(const Crew& crew, Range range) {
 
 // Reads a counter that the team has been adding to, between barriers, and sets it back to zero.
 KERNEL int take(Team& team, int& counter) {
+  interruption_point();
   team.sync();
   const int value = counter;
   team.sync();

@@ -34,6 +34,7 @@ def intersect(
     ret_arc_maps: bool = False,
     *,
     backoff_label: int | None = None,
+    max_arcs: int | None = None,
 ) -> Any:
     """An automaton with one path for each pair of paths that have the same labels, their scores added.
 
@@ -44,15 +45,25 @@ def intersect(
     With `backoff_label`, which may be 0, b's arcs of that label are failure arcs, as in a language model:
     b follows them only until a state has the label that a reads, or can end. Their scores and float
     attributes are added to those of the arc that then matches. Runs on the CPU.
+
+    A result past `max_arcs`, by default what fits comfortably in memory, is a RuntimeError.
     """
     (a_chosen, b_chosen), batched = paired(a_fsa=a_fsa, b_fsa=b_fsa)
-    found = product(_side(a_fsa, a_chosen), _side(b_fsa, b_chosen), batched, treat_epsilons_specially, backoff_label)
+    found = product(
+        _side(a_fsa, a_chosen), _side(b_fsa, b_chosen), batched, treat_epsilons_specially, max_arcs, backoff_label
+    )
     return _intersection(a_fsa, b_fsa, found, ret_arc_maps)
 
 
 @algorithm
 def intersect_device(
-    a_fsas: Fsa, b_fsas: Fsa, b_to_a_map: Tensor, sorted_match_a: bool = False, ret_arc_maps: bool = False
+    a_fsas: Fsa,
+    b_fsas: Fsa,
+    b_to_a_map: Tensor,
+    sorted_match_a: bool = False,
+    ret_arc_maps: bool = False,
+    *,
+    max_arcs: int | None = None,
 ) -> Any:
     """Intersect each `b_fsas[i]` with `a_fsas[b_to_a_map[i]]`, with 0 as an ordinary label, on their device.
 
@@ -65,7 +76,9 @@ def intersect_device(
         raise ValueError(f"b_to_a_map needs an entry for each of {count} automata in b_fsas, but has {len(b_to_a_map)}")
     check_range(b_to_a_map, a_fsas._structure.num_fsas, "b_to_a_map", lowest=0)
     a, b = _side(a_fsas, b_to_a_map), _side(b_fsas, count_up(count, b_fsas.device))
-    return _intersection(a_fsas, b_fsas, product(a, b, batched=True, treat_epsilons_specially=False), ret_arc_maps)
+    return _intersection(
+        a_fsas, b_fsas, product(a, b, batched=True, treat_epsilons_specially=False, max_arcs=max_arcs), ret_arc_maps
+    )
 
 
 @algorithm
@@ -76,6 +89,7 @@ def compose(
     inner_labels: str | None = None,
     *,
     backoff_label: int | None = None,
+    max_arcs: int | None = None,
 ) -> Fsa:
     """Feed the `aux_labels` of a into the `labels` of b; otherwise as `intersect`.
 
@@ -86,7 +100,7 @@ def compose(
     survey_of(a_fsa)  # Raises if an edit has left its labels invalid
     outputs = fit_labels(a_fsa, plain_aux_labels(a_fsa, "compose"), "aux_labels")
     a = Side(a_fsa._structure, outputs, survey(a_fsa._structure, outputs).bits, a_chosen)
-    found = product(a, _side(b_fsa, b_chosen), batched, treat_epsilons_specially, backoff_label)
+    found = product(a, _side(b_fsa, b_chosen), batched, treat_epsilons_specially, max_arcs, backoff_label)
 
     matched_as = [inner_labels] if inner_labels else []
     if not hasattr(b_fsa, "aux_labels"):

@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 
 from fsa.algorithms.lattice import Utterances, checked_beam
+from fsa.core.budget import usable_memory
 from fsa.core.dense import DenseFsaVec
 from fsa.core.entry import algorithm
 from fsa.core.fsa import Fsa
@@ -14,6 +15,7 @@ from ragged.indexes import MAX_ELEMENTS, count_up, empty_ints, gather, ranges, s
 from ragged.launch import launch
 from ragged.ops.reduce import sum_rows
 
+_BYTES_PER_CELL = 16
 _WIDEST_RETRY_BEAM = 64.0
 _NARROWEST_RETRY_BEAM = 1e-3
 
@@ -77,10 +79,10 @@ def _empty_trellis(batch: Utterances, beam: float) -> dict[str, Tensor]:
     device = batch.device
     cells = (batch.step_splits.diff().long() + 1) * batch.num_graph_states
     total = int(cells.sum())
-    if total > MAX_ELEMENTS:
+    if total > (limit := min(MAX_ELEMENTS, usable_memory() // _BYTES_PER_CELL if device.type == "cpu" else total)):
         raise RuntimeError(
             f"intersect_dense needs {total:,} cells, one for each frame and graph state, and the limit is "
-            f"{MAX_ELEMENTS:,}; use intersect_dense_pruned or a smaller batch"
+            f"{limit:,}; use intersect_dense_pruned or a smaller batch"
         )
     return {
         "cell_splits": torch.cat([cells.new_zeros(1), cells.cumsum(0)]),

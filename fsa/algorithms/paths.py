@@ -12,6 +12,7 @@ from fsa.algorithms.host import from_host, rows_from_host, to_host
 from fsa.algorithms.levels import levels_of
 from fsa.algorithms.shortest_path import chains
 from fsa.core.attributes import from_arc_map
+from fsa.core.budget import arc_budget
 from fsa.core.entry import algorithm
 from fsa.core.fsa import Fsa, assemble, survey_of
 from ragged import RaggedTensor, _native
@@ -72,11 +73,12 @@ def _spelling(fsas: Fsa, name: str) -> tuple[Fsa, Tensor]:
 
 
 @algorithm
-def k_best_paths(fsas: Fsa, k: int, distinct: str | None = None) -> RaggedTensor:
+def k_best_paths(fsas: Fsa, k: int, distinct: str | None = None, *, max_arcs: int | None = None) -> RaggedTensor:
     """Exactly the `k` best paths of each automaton, or all if it has fewer, best first. Runs on the CPU.
 
     With `distinct`, which names "labels", "aux_labels" or another integer attribute, they are the best paths
     of the `k` best sequences of its values, ignoring 0 and -1. Cycles are allowed unless their score is positive.
+    Paths with more than `max_arcs` in all, by default what fits comfortably in memory, are a RuntimeError.
     """
     k, device = min(_checked_count(k, "k"), MAX_ELEMENTS), fsas.device
     survey_of(fsas)
@@ -84,7 +86,7 @@ def k_best_paths(fsas: Fsa, k: int, distinct: str | None = None) -> RaggedTensor
     labels = count_up(fsas.num_arcs, device) + 1 if distinct is None else searched.labels
     to_end, best_arcs, _ = totals_to_end(searched, "k_best_paths")
     batch = to_host(searched._structure, labels, searched.scores)
-    counts, rows = _native.k_best(batch, to_end.numpy(force=True), best_arcs.numpy(force=True), k)
+    counts, rows = _native.k_best(batch, to_end.numpy(force=True), best_arcs.numpy(force=True), k, arc_budget(max_arcs))
     paths = rows_from_host(rows, device)
     if arc_map is not None:
         paths = paths.with_values(gather(arc_map, paths.values)).remove_values_eq(-1)

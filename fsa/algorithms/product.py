@@ -9,9 +9,10 @@ from torch import Tensor
 from fsa.algorithms.arc_sort import sorted_arcs
 from fsa.algorithms.host import built_from_host, from_host, rows_from_host, to_host
 from fsa.core import properties
+from fsa.core.budget import arc_budget
 from fsa.core.structure import Structure
 from ragged import RaggedTensor, _native
-from ragged.indexes import MAX_ELEMENTS, check_size, empty_ints, gather, ranges, splits_from_sizes
+from ragged.indexes import MAX_ELEMENTS, empty_ints, gather, ranges, splits_from_sizes
 from ragged.launch import launch, teams_for
 from ragged.ops.sort import sort_keys_
 
@@ -51,7 +52,12 @@ class Product(NamedTuple):
 
 
 def product(
-    a: Side, b: Side, batched: bool, treat_epsilons_specially: bool, backoff_label: int | None = None
+    a: Side,
+    b: Side,
+    batched: bool,
+    treat_epsilons_specially: bool,
+    max_arcs: int | None,
+    backoff_label: int | None = None,
 ) -> Product:
     """Every pair of states that the two starts reach together, whether or not it leads on to the end."""
     if backoff_label is not None and not 0 <= operator.index(backoff_label) <= MAX_ELEMENTS:
@@ -59,17 +65,17 @@ def product(
     if backoff_label is not None and not treat_epsilons_specially:
         raise ValueError("backoff_label needs treat_epsilons_specially=True")
     if backoff_label is not None or (treat_epsilons_specially and (a.has_epsilons or b.has_epsilons)):
-        result = _on_host(a, b, batched, backoff_label)
+        result = _on_host(a, b, batched, arc_budget(max_arcs), backoff_label)
     else:
-        result = _without_epsilons(a, b, batched)
+        result = _without_epsilons(a, b, batched, arc_budget(max_arcs))
     return result._replace(a_map=a.unsorted(result.a_map), b_map=b.unsorted(result.b_map))
 
 
-def _on_host(a: Side, b: Side, batched: bool, backoff_label: int | None) -> Product:
+def _on_host(a: Side, b: Side, batched: bool, max_arcs: int, backoff_label: int | None) -> Product:
     device = a.structure.device
     pairs = list(zip(a.chosen.tolist(), b.chosen.tolist()))
     inputs = to_host(a.structure, a.labels), to_host(b.structure, b.labels)
-    built, a_map, b_map, backoffs = _native.intersect(*inputs, pairs, backoff_label)
+    built, a_map, b_map, backoffs = _native.intersect(*inputs, pairs, backoff_label, max_arcs)
     result = Product(*built_from_host(built, batched, device), from_host(a_map, device), from_host(b_map, device))
     if backoff_label is None:
         return result
@@ -77,9 +83,9 @@ def _on_host(a: Side, b: Side, batched: bool, backoff_label: int | None) -> Prod
     return result._replace(backoffs=rows.with_values(b.unsorted(rows.values)))
 
 
-def _without_epsilons(a: Side, b: Side, batched: bool) -> Product:
+def _without_epsilons(a: Side, b: Side, batched: bool, max_arcs: int) -> Product:
     device = a.structure.device
-    state_splits, pairs, num_arcs = _find_pairs(a, b)
+    state_splits, pairs, num_arcs = _find_pairs(a, b, max_arcs)
     sort_keys_(state_splits, pairs)
     teams = teams_for(len(pairs) + num_arcs, device)
     outputs = ranges(state_splits, len(pairs), None, 0)
@@ -94,7 +100,7 @@ def _without_epsilons(a: Side, b: Side, batched: bool) -> Product:
     )
 
 
-def _find_pairs(a: Side, b: Side) -> tuple[Tensor, Tensor, int]:
+def _find_pairs(a: Side, b: Side, max_arcs: int) -> tuple[Tensor, Tensor, int]:
     """The row splits and the keys of each output's states, and the number of arcs in all."""
     device, count = a.structure.device, len(a.chosen)
     guess = (4 * a.num_states().minimum(b.num_states()).double()).clamp(1, MAX_FIRST_ROOM)
@@ -117,10 +123,16 @@ def _find_pairs(a: Side, b: Side) -> tuple[Tensor, Tensor, int]:
             pairs=pairs,
             num_pairs=num_pairs,
             num_arcs=num_arcs,
+            max_arcs=max_arcs,
         )
+        if (arcs := int(num_arcs.sum())) > max_arcs:
+            raise RuntimeError(
+                f"the intersection stopped at a size of {arcs} arcs, past max_arcs={max_arcs}; "
+                "prune or split the inputs, or raise max_arcs"
+            )
         if not (full := num_pairs < 0).any():
             break
-        rooms[full] *= 4
+        rooms[full] *= 4 if room < MAX_FIRST_ROOM else 2
     state_splits, num_states = splits_from_sizes(num_pairs, "states")
     pairs = gather(pairs, ranges(state_splits, num_states, room_splits.int(), 1))
-    return state_splits, pairs, check_size(int(num_arcs.sum()), "arcs")
+    return state_splits, pairs, arcs

@@ -8,6 +8,7 @@ from fsa.algorithms.host import built_from_host, from_host, rows_from_host, to_h
 from fsa.algorithms.self_loops import add_epsilon_self_loops, with_self_loops
 from fsa.core import properties
 from fsa.core.attributes import Origin, carry
+from fsa.core.budget import arc_budget
 from fsa.core.entry import algorithm
 from fsa.core.fsa import Fsa
 from fsa.core.structure import Structure
@@ -15,7 +16,9 @@ from ragged import RaggedTensor, _native
 from ragged.indexes import count_up, gather
 
 
-def _without_epsilons(fsa: Fsa, log_semiring: bool = False) -> tuple[Structure, Tensor, Origin, dict[str, Tensor]]:
+def _without_epsilons(
+    fsa: Fsa, max_arcs: int | None, log_semiring: bool = False
+) -> tuple[Structure, Tensor, Origin, dict[str, Tensor]]:
     """The structure, labels and origin of the result, and in the log semiring its scores."""
     if fsa.properties & properties.EPSILON_FREE:
         arc_map = RaggedTensor(count_up(fsa.num_arcs, fsa.device)[:, None])
@@ -23,7 +26,7 @@ def _without_epsilons(fsa: Fsa, log_semiring: bool = False) -> tuple[Structure, 
     is_lattice = bool(fsa.properties & properties.TOPSORTED_AND_ACYCLIC)
     fsa = connect(fsa)
     batch = to_host(fsa._structure, fsa.labels, fsa.scores)
-    built, rows, num_nodes, closures = _native.remove_epsilon(batch, not is_lattice, log_semiring)
+    built, rows, num_nodes, closures = _native.remove_epsilon(batch, not is_lattice, log_semiring, arc_budget(max_arcs))
     given = {}
     if log_semiring:
         sources, dests, arcs, origins, node_of, arc_of = (from_host(array, fsa.device) for array in closures)
@@ -35,14 +38,15 @@ def _without_epsilons(fsa: Fsa, log_semiring: bool = False) -> tuple[Structure, 
 
 
 @algorithm
-def remove_epsilon(fsa: Fsa, *, log_semiring: bool = False) -> Fsa:
+def remove_epsilon(fsa: Fsa, *, log_semiring: bool = False, max_arcs: int | None = None) -> Fsa:
     """An automaton with no label 0, in which every label sequence keeps its best score. Runs on the CPU.
 
     Each new arc stands for a path of old ones: float attributes are summed along it, and integer ones
     turn ragged. With `log_semiring`, sequences keep their log-sums, and the other attributes follow the best
     path of epsilons. A cycle of epsilons with no best path, or no finite sum, is a ValueError.
+    A result past `max_arcs`, by default what fits comfortably in memory, is a RuntimeError.
     """
-    structure, labels, origin, given = _without_epsilons(fsa, bool(log_semiring))
+    structure, labels, origin, given = _without_epsilons(fsa, max_arcs, bool(log_semiring))
     result = carry(structure, labels, origin, given=given)
     if isinstance(getattr(fsa, "aux_labels", None), RaggedTensor):
         result.aux_labels = result.aux_labels.remove_values_eq(0)
@@ -50,14 +54,14 @@ def remove_epsilon(fsa: Fsa, *, log_semiring: bool = False) -> Fsa:
 
 
 @algorithm
-def remove_epsilon_and_add_self_loops(fsa: Fsa, remove_filler: bool = True) -> Fsa:
+def remove_epsilon_and_add_self_loops(fsa: Fsa, remove_filler: bool = True, *, max_arcs: int | None = None) -> Fsa:
     """`remove_epsilon` and then `add_epsilon_self_loops`; an input with no epsilons only gets the loops.
 
     Without `remove_filler`, attributes that turn ragged keep their fillers and the final -1.
     """
     if fsa.properties & properties.EPSILON_FREE:
         return add_epsilon_self_loops(fsa)
-    structure, labels, origin, _ = _without_epsilons(fsa)
+    structure, labels, origin, _ = _without_epsilons(fsa, max_arcs)
     structure, labels, arc_map = with_self_loops(structure, labels)
     assert isinstance(origin.arc_map, RaggedTensor)
     return carry(structure, labels, Origin(origin.fsa, origin.arc_map[arc_map], keep_fillers=not remove_filler))

@@ -11,6 +11,7 @@ from fsa.algorithms.intersect import intersect
 from fsa.algorithms.paths import chains_along, k_best_paths
 from fsa.algorithms.prune import prune
 from fsa.algorithms.rational import union
+from fsa.algorithms.shortest_path import shortest_path
 from fsa.core.fsa import Fsa
 from fsa.core.symbols import SymbolTable
 from fsa.decoding.vocabulary import Vocabulary
@@ -21,6 +22,8 @@ from ragged.indexes import gather
 
 Scorer = Callable[[list[str]], Sequence[float] | Tensor]
 
+MAX_ARCS, _MAX_GROWTH = 1_000_000, 20
+_RETRY_BEAMS = (16, 12, 8, 6, 4, 3, 2, 1, 0)
 _IMPOSSIBLE = -98 * math.log(10)  # ARPA files write -99 for a probability of zero.
 
 
@@ -63,6 +66,16 @@ def best_chains(lattice: Fsa, k: int) -> tuple[Fsa, list[list[str]]]:
     return chains, [[lattice.labels_sym[word] for word in row] for row in labels.tolist()]
 
 
+def _intersected_within_bounds(lattice: Fsa, grammar: Fsa) -> Fsa:
+    max_arcs = max(MAX_ARCS, _MAX_GROWTH * lattice.num_arcs)
+    for beam in _RETRY_BEAMS:
+        try:
+            return intersect(lattice, grammar, backoff_label=0, max_arcs=max_arcs)
+        except RuntimeError:
+            lattice = prune(lattice, beam)
+    return intersect(shortest_path(lattice), grammar, backoff_label=0)
+
+
 def with_ngram_scores(lattice: Fsa, lm: NgramModel, vocabulary: Vocabulary) -> Fsa:
     """The lattice, split so that each state has one history, with `new_lm_scores`."""
     if lm not in _GRAMMARS:
@@ -72,11 +85,12 @@ def with_ngram_scores(lattice: Fsa, lm: NgramModel, vocabulary: Vocabulary) -> F
     ids = labels.new_tensor([grammar.id_of(table[label]) if label > 0 else label for label in labels.tolist()])[kinds]
     letters = labels.new_tensor([len(table[label]) if label > 0 else 0 for label in labels.tolist()])[kinds]
     sizes = lattice.spelled_tokens.where(lattice.spelled_tokens > 0, letters)
-    costs = vocabulary.unknown_token_cost * sizes + (0 if grammar.scores_unknown_words else vocabulary.unknown_cost)
+    word_cost, token_cost = vocabulary.unknown_costs
+    costs = token_cost * sizes + (0 if grammar.scores_unknown_words else word_cost)
 
     words = lattice.clone()
     words.words, words.labels, words.new_lm_scores = lattice.labels, ids, -costs.double() * (ids == grammar.unknown)
-    result = intersect(words, grammar.fsa, backoff_label=0)
+    result = _intersected_within_bounds(words, grammar.fsa)
     result.labels = result.words
     del result.words
     return result

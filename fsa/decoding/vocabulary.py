@@ -28,9 +28,10 @@ class Vocabulary:
         self.marks_word_ends = version > 0
         self.unknown_word: int = getattr(graph, "unknown_word", _NO_LABEL)
         self.first_piece: int = getattr(graph, "first_piece", MAX_ELEMENTS)
-        # For rescoring. A graph with no language model spells for nothing, and a closed one names no price.
+        # For rescoring: of a word, and of each token.
+        # A graph with no language model spells for nothing, and a closed one names no price.
         costs = getattr(graph, "unknown_cost", 0), getattr(graph, "unknown_token_cost", 0)
-        self.unknown_cost, self.unknown_token_cost = costs if any(costs) else (UNKNOWN_COST, UNKNOWN_TOKEN_COST)
+        self.unknown_costs: tuple[float, float] = costs if any(costs) else (UNKNOWN_COST, UNKNOWN_TOKEN_COST)
         labels = graph.aux_labels.values if isinstance(graph.aux_labels, RaggedTensor) else graph.aux_labels
         if labels.numel() and (highest := int(labels.max())) > 0:
             self.word(highest)  # A table of another graph's is better found now than for each utterance.
@@ -49,9 +50,9 @@ class Vocabulary:
         return str(self.tokens._id2sym.get(label, label))
 
     def spelled(self, tokens: Sequence[int]) -> str:
-        """The word that these tokens make, in the case of the other words."""
+        """The word that these tokens make, in the case of the other words. A lone word-piece mark makes none."""
         text = "".join(map(self.token, tokens))
-        return in_case(text.replace(WORD_PIECE_MARK, "") or text, self._word_case)
+        return in_case(text.replace(WORD_PIECE_MARK, ""), self._word_case)
 
     def read(self, labels: Iterable[int], pieces: list[int]) -> list[str]:
         """The words of some aux labels. `pieces` holds the tokens of an unfinished word, before and after."""
@@ -62,4 +63,4 @@ class Vocabulary:
             elif label > 0:
                 words.append(self.spelled(pieces) if label == self.unknown_word else self.word(label))
                 pieces.clear()
-        return words
+        return list(filter(None, words))

@@ -61,7 +61,7 @@ def name_words_(lattice: Fsa, vocabulary: Vocabulary) -> Fsa:
     if len(spelled):
         table._next_available_id = vocabulary.first_piece
         texts = map(vocabulary.spelled, lattice.pieces[spelled].tolist())
-        ids = [table.add(text, vocabulary.id_of(text)) for text in texts]
+        ids = [table.add(text, vocabulary.id_of(text)) if text else 0 for text in texts]
         lattice.labels[spelled] = lattice.labels.new_tensor(ids)
     del lattice.pieces
     lattice.labels_sym = table

@@ -17,10 +17,11 @@ def eager(function: Callable[P, R]) -> Callable[P, R]:
 
     @functools.wraps(function)
     def wrapper(*args: P.args, **kwargs: P.kwargs) -> R:
-        if not disabled:
-            if "torch._dynamo" not in sys.modules:
-                return function(*args, **kwargs)
+        if not disabled and "torch._dynamo" in sys.modules:
             disabled.append(torch.compiler.disable(function))
-        return disabled[0](*args, **kwargs)
+        try:
+            return (disabled[0] if disabled else function)(*args, **kwargs)
+        except MemoryError as error:  # From NumPy or Python. Recipes catch RuntimeError, and try a smaller problem.
+            raise RuntimeError(f"out of memory in {function.__name__}; try a smaller input") from error
 
     return wrapper

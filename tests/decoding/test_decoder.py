@@ -194,3 +194,13 @@ def test_silence_no_frames_and_no_path_are_not_errors(graph_of, model):
         assert decoding.oracle_errors("zoo zoo") == 2
     assert (silent.best.score > -9, impossible.best.score, impossible.nbest(3)) == (True, -math.inf, [])
     assert fsa.Decoder(graph_of())([]) == []
+
+
+def test_a_lattice_too_large_to_rescore_is_pruned_until_it_fits(graph_of, model, monkeypatch):
+    (decoding,) = fsa.Decoder(graph_of(), lattice_beam=30)(random_frames(0, 1, 30, 5))
+    whole = decoding.rescored(model(ARPA))
+    monkeypatch.setattr("fsa.decoding.rescoring.MAX_ARCS", 100)
+    monkeypatch.setattr("fsa.decoding.rescoring._MAX_GROWTH", 0)
+    pruned = decoding.rescored(model(ARPA))
+    assert pruned.lattice.num_arcs <= 100 < whole.lattice.num_arcs
+    assert pruned.best == whole.best
