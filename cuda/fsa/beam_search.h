@@ -11,24 +11,15 @@
 // end are not the leading ones: so `min_active` rises over the closing frames, and the last keeps all.
 #pragma once
 
-#include "fsa/search_history.h"
+#include "fsa/search_arcs.h"
 #include "team/select.h"
 
 namespace fsa {
 
-// An arc that may be kept.
-struct Candidate {
-  int source;
-  int dest;  // A graph state, and after merging its slot, or -1.
-  int arc;
-  float score;
-};
-
 // An entry of the hash table that merges the candidates with one destination.
 struct Slot {
-  int state;
+  int state;  // Or -1 if it is free, or -2 less its token once that is recorded.
   float score;
-  int token;
 };
 
 struct Beams {
@@ -39,17 +30,29 @@ struct Beams {
   int allow_partial;
 };
 
-// Memory that lasts one step. Each lane has room for `room` candidates, a power of two.
+// Each lane's own memory. For a step it has room for `room` candidates, a power of two.
 struct SearchScratch {
   int64 room;
   Span<Candidate> candidates;  // [lane][room]
   Span<Slot> slots;  // [lane][2 * room]
   Span<int> filled;  // [lane][room] -> slot
+  int64 history_room;  // As much as any utterance has, or 0 if lanes have no histories.
+  Span<Token> tokens;  // [lane][history_room]
+  Span<Link> links;  // [lane][history_room]
 };
 
 struct SearchShared {
   int counter;
   Histogram histogram;
+};
+
+// Hands out places in a list that the team is filling. A lone worker keeps the count in a register.
+struct Tally {
+  int& shared;
+  int own = 0;
+
+  KERNEL int next(int taken = 1) { return Team::size == 1 ? (own += taken) - taken : atomic_add(shared, taken); }
+  KERNEL int total(Team& team) const { return Team::size == 1 ? own : take(team, shared); }  // A barrier.
 };
 
 // How far to go; fsa/algorithms/beam_search.py has the same list.
@@ -96,8 +99,7 @@ class Search {
   }
 
  private:
-  static constexpr int kPruneEvery = 20;
-  static constexpr int kLookAhead = 8;  // Tokens.
+  static constexpr int kPruneEvery = 20, kSlotsPerCandidate = 4;
   static constexpr int kClosingFrames = 5, kMaxClosingStates = 1000;
   static constexpr float kWidening = 1.25f, kWideningDecay = 0.8f;
 
@@ -112,10 +114,10 @@ class Search {
     return {float(beams_.search_beam) + progress.widening, larger(beams_.min_active, closing), beams_.max_active};
   }
 
-  // What a step keeps: the slots whose key is at least `key`, and arcs of at least `score`.
+  // What a step keeps: arcs of at least `score`, and states of more, or of as much up to `last_state`.
   struct Cut {
-    uint64 key;
     float score;
+    int last_state;
   };
 
   KERNEL void prune(int first) {
@@ -142,12 +144,13 @@ class Search {
       if (num_candidates_ == 0) return kNoPath;
       merge(best_ - reach);
       if (num_filled_ >= limits.min_active || reach == infinity()) break;
+      empty_table();
       reach = attempt < 2 ? 1.5f * reach : infinity();
     }
-    const Cut cut = choose(limits, reach);
+    const Cut cut = choose(limits, reach > limits.beam ? count_within(limits.beam) : num_filled_);
     if (room_wanted() > history_.links.size()) {
       prune(0);  // Half the room must come free, which pays for going back to the start.
-      if (2 * room_wanted() > history_.links.size()) return progress.needed = num_merged_, kHistoryFull;
+      if (2 * room_wanted() > history_.links.size()) return progress.needed = num_candidates_, kHistoryFull;
     }
     record(cut);
     const float usual = float(beams_.search_beam);
@@ -156,47 +159,14 @@ class Search {
     return kUnfinished;
   }
 
-  KERNEL int64 room_wanted() const { return int64(larger(progress.num_tokens, progress.num_links)) + num_merged_; }
+  KERNEL int64 room_wanted() const { return int64(larger(progress.num_tokens, progress.num_links)) + num_candidates_; }
 
   // Lists at least the arcs that arrive within `reach` of the best, and finds that best.
   KERNEL void collect(const Step step, float reach) {
-    struct Source { int begin, end, token; float score; };
     const Range layer = history_.layer(progress.step);
     const Span<const Token> tokens{&history_.tokens[layer.begin], layer.size()};
-    const Span<const int> labels = batch_.labels, dests = batch_.graphs.dests;
-    const Span<const Score> scores = scores_;
-
-    // The arcs of a best token give a cut-off before the rest are looked at.
-    int leader = 0;
-    EACH_IN(team_, i, 0, tokens.size()) if (tokens[i].score == 0) leader = int(i);
-    const Range leading = graph_.arcs(tokens[team_.reduce(leader, Max())].state);
-    float best = -infinity();
-    EACH_IN(team_, arc, leading.begin, leading.end) best = larger(best, 0.0f + float(scores[arc]) + step[labels[arc]]);
-    best = team_.reduce(best, Max());
-
-    float cutoff = larger(kLowestFloat, best - reach);
-    each_arc(
-        team_, layer.size(),
-        [&](int i) {
-          if (Team::size == 1 && i + 2 * kLookAhead < tokens.size()) {  // A GPU hides the wait with other warps.
-            prefetch(&graph_.splits[tokens[i + 2 * kLookAhead].state]);
-            const int arc = graph_.splits[tokens[i + kLookAhead].state];
-            prefetch(labels.data + arc), prefetch(scores.data + arc), prefetch(dests.data + arc);
-          }
-          const Range arcs = graph_.arcs(tokens[i].state);
-          return Source{arcs.begin, arcs.end, i, tokens[i].score};
-        },
-        [&](Source from, int arc) {
-          const float score = from.score + float(scores[arc]) + step[labels[arc]];
-          if (score < cutoff) return;
-          if (!(score <= best)) {
-            best = Max()(best, score);
-            cutoff = larger(kLowestFloat, best - reach);
-          }
-          const int position = atomic_add(shared_.counter, 1);
-          if (position < candidates_.size()) candidates_[position] = {from.token, dests[arc], arc, score};
-        });
-    best_ = team_.reduce(best, Max());
+    const Expansion<Score> expansion{graph_, batch_.labels, batch_.graphs.dests, scores_, step, tokens, candidates_, reach};
+    best_ = expansion.run(team_, shared_.counter);
     num_candidates_ = take(team_, shared_.counter);
   }
 
@@ -207,7 +177,7 @@ class Search {
     num_candidates_ = layer.size();
     EACH_IN(team_, i, 0, smaller<int64>(layer.size(), candidates_.size())) {
       const Token token = history_.tokens[layer.begin + i];
-      candidates_[i] = {int(i), graph_.final_state(), token.state - graph_.num_states(), token.score};
+      candidates_[i] = {int(i), token.state - graph_.num_states(), token.score, 0};
     }
     team_.sync();
   }
@@ -215,82 +185,101 @@ class Search {
   // Finds the best score of each destination among the candidates of at least `floor`.
   KERNEL void merge(float floor) {
     // The table is sized for this step, to stay in cache, and at most half full: a probe always ends.
+    const int64 size = smaller<int64>(kSlotsPerCandidate * num_candidates_, slots_.size());
     int bits = 1;
-    while ((1ll << bits) < smaller<int64>(2ll * num_candidates_, graph_.num_states())) ++bits;
+    while ((1ll << bits) < smaller<int64>(size, graph_.num_states())) ++bits;
     const bool direct = (1ll << bits) >= graph_.num_states();
     const unsigned mask = (1u << bits) - 1, multiplier = direct ? 1u << (32 - bits) : 0x9e3779b1u;
-    EACH_IN(team_, i, 0, mask + 1ll) slots_[i] = {-1, -infinity(), -1};
-    team_.sync();
-    int merged = 0;
-    EACH_IN(team_, i, 0, num_candidates_) {
-      Candidate& candidate = candidates_[i];
-      const int state = candidate.dest;
-      candidate.dest = -1;
-      if (candidate.score < floor) continue;
-      unsigned slot = unsigned(state) * multiplier >> (32 - bits);
-      for (;; slot = (slot + 1) & mask) {
-        const int old = atomic_compare_swap(slots_[slot].state, -1, state);
-        if (old == -1) filled_[atomic_add(shared_.counter, 1)] = int(slot);
-        if (old == -1 || old == state) break;
-      }
-      atomic_max(slots_[slot].score, candidate.score);
-      candidate.dest = int(slot);
-      ++merged;
+    if (num_ready_slots_ <= mask) {
+      EACH_IN(team_, i, num_ready_slots_, mask + 1ll) slots_[i] = {-1, -infinity()};
+      num_ready_slots_ = mask + 1ll;
+      team_.sync();
     }
-    num_merged_ = team_.reduce(merged, Plus());
-    num_filled_ = take(team_, shared_.counter);
+    const Span<const int> dests = batch_.graphs.dests;
+    const int final_state = graph_.final_state();
+    EACH_IN(team_, i, 0, num_candidates_) {  // A loop of its own, so that many of these loads are in flight at once.
+      const int arc = candidates_[i].arc;
+      candidates_[i].dest = arc < 0 ? final_state : dests[arc];
+    }
+    Tally filled{shared_.counter};
+    EACH_IN(team_, i, 0, num_candidates_) {
+      const float score = candidates_[i].score;
+      const int state = candidates_[i].dest;
+      if (score < floor) continue;
+      unsigned slot = unsigned(state) * multiplier >> (32 - bits);
+      int old;
+      while (!claim(slots_[slot].state, state, old)) slot = (slot + 1) & mask;
+      atomic_max(slots_[slot].score, score);
+      candidates_[i].dest = int(slot);
+      // A lone worker writes in any case, and counts only what is new: a branch would often be mispredicted.
+      if (Team::size == 1 || old < 0) filled_[filled.next(old < 0)] = int(slot);
+    }
+    num_filled_ = filled.total(team_);
+  }
+
+  // Whether a slot was free or already the state's own, as it then is. Which of the two is unpredictable.
+  static KERNEL bool claim(int& owner, int state, int& old) {
+    old = Team::size == 1 ? owner : atomic_compare_swap(owner, -1, state);
+    if (smaller(unsigned(~old), unsigned(old ^ state)) != 0) return false;
+    if (Team::size == 1) owner = state;
+    return true;
+  }
+
+  KERNEL void empty_table() {
+    EACH_IN(team_, i, 0, num_filled_) slots_[filled_[i]] = {-1, -infinity()};
+    team_.sync();
   }
 
   static KERNEL uint64 key_of(const Slot& slot) {
     return uint64(ordered_bits(slot.score)) << 32 | ~unsigned(slot.state);
   }
 
-  KERNEL Cut choose(Limits limits, float reach) {
+  KERNEL int count_within(float beam) {
+    const float floor = best_ - beam;
+    int count = 0;
+    EACH_IN(team_, i, 0, num_filled_) count += slots_[filled_[i]].score >= floor;
+    return team_.reduce(count, Plus());
+  }
+
+  KERNEL Cut choose(Limits limits, int in_beam) {
     const float beam = limits.beam;
-    int in_beam = num_filled_;
-    if (reach > beam) {
-      in_beam = 0;
-      EACH_IN(team_, i, 0, num_filled_) in_beam += slots_[filled_[i]].score >= best_ - beam;
-      in_beam = team_.reduce(in_beam, Plus());
-    }
     const int wanted = smaller(larger(in_beam, limits.min_active), limits.max_active);
-    Cut cut{0, -infinity()};
-    if (wanted == in_beam) {
-      cut = {uint64(ordered_bits(best_ - beam)) << 32, best_ - beam};
-    } else if (wanted <= num_filled_) {
-      cut.key = select_largest(team_, shared_.histogram, num_filled_, wanted,
-                               [&](int64 i) { return key_of(slots_[filled_[i]]); });
-      cut.score = from_ordered_bits(unsigned(cut.key >> 32));
-    }
-    return cut;
+    if (wanted == in_beam) return {best_ - beam, kMaxInt};
+    if (wanted > num_filled_) return {-infinity(), kMaxInt};
+    const uint64 key = select_largest(team_, shared_.histogram, num_filled_, wanted,
+                                      [&](int64 i) { return key_of(slots_[filled_[i]]); });
+    return {from_ordered_bits(unsigned(key >> 32)), int(~unsigned(key))};
   }
 
   // Appends the next layer, and the links into it.
   KERNEL void record(Cut cut) {
     const int t = progress.step, first_source = history_.token_splits[t];
     const float output_beam = float(beams_.output_beam), best = best_;
-    progress.num_tokens = pack<int>(
-        team_, Range{0, num_filled_}, progress.num_tokens,
-        [&](int i, int& slot) { return key_of(slots_[slot = filled_[i]]) >= cut.key; },
-        [&](int, int slot, int position) {
-          history_.tokens[position] = {slots_[slot].state, slots_[slot].score - best, 0};
-          slots_[slot].token = position;
-        });
-    progress.num_links = pack<Link>(
-        team_, Range{0, num_candidates_}, progress.num_links,
-        [&](int i, Link& link) {
-          const Candidate candidate = candidates_[i];
-          if (candidate.dest < 0 || candidate.score < cut.score) return false;
-          const Slot& slot = slots_[candidate.dest];
-          link = {first_source + candidate.source, slot.token, candidate.arc, slot.score - candidate.score};
-          return slot.token >= 0 && link.gap <= output_beam;
-        },
-        [&](int, Link link, int position) { history_.links[position] = link; });
+    const int first_token = progress.num_tokens, first_link = progress.num_links;
+    Tally tokens{shared_.counter}, links{shared_.counter};
+    EACH_IN(team_, i, 0, num_filled_) {
+      Slot& slot = slots_[filled_[i]];
+      if (slot.score <= cut.score && (slot.score < cut.score || slot.state > cut.last_state)) continue;
+      const int token = first_token + tokens.next();
+      history_.tokens[token] = {slot.state, slot.score - best, 0};
+      prefetch(&graph_.splits[slot.state]);
+      slot.state = -2 - token;
+    }
+    progress.num_tokens += tokens.total(team_);
+    EACH_IN(team_, i, 0, num_candidates_) {
+      const Candidate& candidate = candidates_[i];
+      if (candidate.score < cut.score) continue;  // As are all that were not merged.
+      const Slot& slot = slots_[candidate.dest];
+      const float gap = slot.score - candidate.score;
+      if (slot.state >= 0 || gap > output_beam) continue;
+      history_.links[first_link + links.next()] = {first_source + candidate.source, -2 - slot.state, candidate.arc, gap};
+    }
+    progress.num_links += links.total(team_);
     if (team_.rank == 0) {
       history_.token_splits[t + 2] = progress.num_tokens;
       history_.link_splits[t + 1] = progress.num_links;
     }
-    team_.sync();
+    empty_table();
     ++progress.step;
   }
 
@@ -307,7 +296,8 @@ class Search {
   const Span<Slot> slots_;
   const Span<int> filled_;
   float best_;
-  int num_candidates_, num_merged_, num_filled_;
+  int num_candidates_, num_filled_;
+  int64 num_ready_slots_ = 0;  // These are empty between steps; the rest have never been written.
 };
 
 template <class Score>
@@ -323,9 +313,21 @@ struct BeamSearch {
   KERNEL void operator()(Team& team) const {
     SHARED(SearchShared, shared);
     const int utterance = pending[team.index];
-    Search<Score> search(team, shared, batch, scores, utterance, beams, goal, histories.of(batch, utterance), scratch,
+    const History home = histories.of(batch, utterance);
+    // A lane that takes many utterances searches them all in its own memory, which stays mapped and in cache.
+    History history = home;
+    const bool borrows = scratch.history_room > 0 && histories.progress[utterance].step == 0;
+    if (borrows) {
+      history.tokens = scratch.tokens.row(team.lane, scratch.history_room).slice(0, home.tokens.size());
+      history.links = scratch.links.row(team.lane, scratch.history_room).slice(0, home.links.size());
+    }
+    Search<Score> search(team, shared, batch, scores, utterance, beams, goal, history, scratch,
                          histories.progress[utterance]);
     search.progress.outcome = search.run();
+    if (borrows) {
+      EACH(i, search.progress.num_tokens) home.tokens[i] = history.tokens[i];
+      EACH(i, search.progress.num_links) home.links[i] = history.links[i];
+    }
     team.sync();  // Every worker has read the old progress.
     if (team.rank == 0) histories.progress[utterance] = search.progress;
   }

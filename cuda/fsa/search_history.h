@@ -51,57 +51,65 @@ struct History {
   // layer may yet win, so each has slack 0; nothing that the final pruning would keep is lost, and
   // when this runs does not change the lattice. The tokens of layer `first` stay where they are.
   KERNEL void prune(Team& team, int first, int last, float beam) const {
-    mark_slacks(team, first, last, beam);
+    int link_end = link_splits[first];
+    team.sync();  // Every worker has read that split.
+    sift_links(team, first, last, beam);
     Range old_tokens = layer(first), old_links{0, link_splits[first]};
     EACH_IN(team, i, old_tokens.begin, old_tokens.end) tokens[i].mark = int(i);
-    int token_end = old_tokens.end, link_end = old_links.end;
-    // Links learn their new ends before any token moves, since a move overwrites marks.
+    int token_end = old_tokens.end;
     for (int t = first; t < last; ++t) {
       old_tokens = {old_tokens.end, token_splits[t + 2]};
       old_links = {old_links.end, link_splits[t + 1]};
-      token_end = pack<int>(
-          team, old_tokens, token_end,
-          [&](int i, int&) {
-            const bool alive = tokens[i].mark != kDead;
-            if (!alive) tokens[i].mark = -1;
-            return alive;
-          },
-          [&](int i, int, int position) { tokens[i].mark = position; });
+      const int link_begin = link_end;
+      // A token moves without its mark, which stays behind to say where it went.
+      token_end = pack<Token>(
+          team, old_tokens, token_end, [&](int i, Token& token) { return (token = tokens[i]).mark != kDead; },
+          [&](int i, Token token, int position) {
+            tokens[position].state = token.state, tokens[position].score = token.score;
+            tokens[i].mark = position;
+          });
       if (notes.size()) {
         pack<Note>(
-            team, old_links, link_end, [&](int i, Note& note) { return note = notes[i], links[i].dest >= 0; },
+            team, old_links, link_end, [&](int i, Note& note) { return note = notes[i], true; },
             [&](int, Note note, int position) { notes[position] = note; });
       }
       link_end = pack<Link>(
-          team, old_links, link_end, [&](int i, Link& link) { return (link = links[i]).dest >= 0; },
+          team, old_links, link_end, [&](int i, Link& link) { return link = links[i], true; },
           [&](int, Link link, int position) {
             links[position] = {tokens[link.source].mark, tokens[link.dest].mark, link.arc, link.gap};
           });
-      if (team.rank != 0) continue;
-      token_splits[t + 2] = token_end;
-      link_splits[t + 1] = link_end;
+      if (team.rank == 0) token_splits[t + 2] = token_end, link_splits[t] = link_begin;
     }
-    pack<Token>(
-        team, Range{token_splits[first + 1], old_tokens.end}, token_splits[first + 1],
-        [&](int i, Token& token) { return (token = tokens[i]).mark >= 0; },
-        [&](int, Token token, int position) { tokens[position] = token; });
+    if (team.rank == 0 && first < last) link_splits[last] = link_end;
+    team.sync();
   }
 
  private:
   static constexpr int kDead = kMaxInt;
 
-  // Leaves each token's slack in its mark, and a `dest` of -1 in each link that is to go.
-  KERNEL void mark_slacks(Team& team, int first, int last, float beam) const {
+  // Leaves each token's slack in its mark, and the links that stay packed against the end of the last
+  // step. Few do, so the rest are read only once. Positions count back from that end.
+  KERNEL void sift_links(Team& team, int first, int last, float beam) const {
+    const int top = link_splits[last] - 1;
     EACH_IN(team, i, token_splits[last], token_splits[last + 1]) tokens[i].mark = 0;
-    for (int t = last - 1; t >= first; --t) {
-      EACH_IN(team, i, token_splits[t], token_splits[t + 1]) tokens[i].mark = kDead;
+    const auto slack_of = [&](const Link& link) { return bit_cast<float>(tokens[link.dest].mark) + link.gap; };
+    Range step{0, 0};
+    for (int t = last - 1, kept = 0; t >= first; --t) {
+      step = {step.end, top + 1 - link_splits[t]};
+      EACH_IN(team, i, token_splits[t], token_splits[t + 1]) tokens[i].mark = kDead;  // A NaN.
       team.sync();  // Also publishes the slacks of layer t + 1.
-      EACH_IN(team, i, link_splits[t], link_splits[t + 1]) {
-        Link& link = links[i];
-        const float slack = bit_cast<float>(tokens[link.dest].mark) + link.gap;  // kDead is a NaN.
-        if (slack <= beam) atomic_min(tokens[link.source].mark, bit_cast<int>(slack));
-        else link.dest = -1;
+      if (notes.size()) {
+        pack<Note>(
+            team, step, kept, [&](int i, Note& note) { return note = notes[top - i], slack_of(links[top - i]) <= beam; },
+            [&](int, Note note, int position) { notes[top - position] = note; });
       }
+      kept = pack<Link>(
+          team, step, kept, [&](int i, Link& link) { return slack_of(link = links[top - i]) <= beam; },
+          [&](int, Link link, int position) {
+            atomic_min(tokens[link.source].mark, bit_cast<int>(slack_of(link)));
+            links[top - position] = link;
+          });
+      if (team.rank == 0) link_splits[t] = top + 1 - kept;
     }
     team.sync();
   }

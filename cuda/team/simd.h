@@ -60,9 +60,23 @@ KERNEL float simd_log(float x) {
 }  // namespace fsa
 
 #if defined(__x86_64__) && !defined(__CUDACC_RTC__) && !defined(FSA_EMULATED)
+#define FSA_X86_HOST
 #include <stdlib.h>
 
 namespace fsa {
+
+// The width of the vectors to use.
+inline int vector_bits() {
+  static const int bits = [] {
+    const char* const limit = getenv("ATEN_CPU_CAPABILITY");
+    const auto limited_to = [&](const char* name) { return limit && strcmp(limit, name) == 0; };
+    if (limited_to("default") || !__builtin_cpu_supports("avx2")) return 128;
+    const bool has_avx512 = __builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512dq") &&
+                            __builtin_cpu_supports("avx512bw") && __builtin_cpu_supports("avx512vl");
+    return has_avx512 && !limited_to("avx2") ? 512 : 256;
+  }();
+  return bits;
+}
 
 template <class Kernel>
 struct Dispatched : Kernel {
@@ -72,20 +86,10 @@ struct Dispatched : Kernel {
   __attribute__((flatten, noinline, target("avx2"))) void avx2(Team& team) const { Kernel{*this}(team); }
 
   void operator()(Team& team) const {
-    static const int bits = vector_bits();
+    const int bits = vector_bits();
     if (bits == 512) avx512(team);
     else if (bits == 256) avx2(team);
     else Kernel::operator()(team);
-  }
-
- private:
-  static int vector_bits() {
-    const char* const limit = getenv("ATEN_CPU_CAPABILITY");
-    const auto limited_to = [&](const char* name) { return limit && strcmp(limit, name) == 0; };
-    if (limited_to("default") || !__builtin_cpu_supports("avx2")) return 128;
-    const bool has_avx512 = __builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512dq") &&
-                            __builtin_cpu_supports("avx512bw") && __builtin_cpu_supports("avx512vl");
-    return has_avx512 && !limited_to("avx2") ? 512 : 256;
   }
 };
 

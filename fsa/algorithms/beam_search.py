@@ -100,7 +100,7 @@ class BeamSearch:
                 beams=self.beams,
                 goal=goal,
                 histories=arguments,
-                scratch=self._scratch(lanes_for(len(pending), device), device),
+                scratch=self._scratch(histories, pending),
                 pending=torch.tensor(pending, dtype=torch.int32, device=device),
             )
             progress = histories.progress = [Progress(*row) for row in arguments["progress"].tolist()]
@@ -110,7 +110,11 @@ class BeamSearch:
             if len(needs) < len(pending):
                 histories.grow()
 
-    def _scratch(self, lanes: int, device: torch.device) -> dict[str, Any]:
+    def _scratch(self, histories: Histories, pending: list[int]) -> dict[str, Any]:
+        device = histories.device
+        lanes = lanes_for(len(pending), device)
+        fresh = [histories.rooms[i] for i in pending if histories.progress[i].step == 0]
+        history_room = max(fresh) if len(fresh) > lanes else 0
         room = 1 << (self._scratch_room - 1).bit_length()
         check_size(2 * room, "arcs at one frame")
         return {
@@ -118,6 +122,9 @@ class BeamSearch:
             "candidates": structs("Candidate", lanes * room, device),
             "slots": structs("Slot", 2 * lanes * room, device),
             "filled": empty_ints(lanes * room, device),
+            "history_room": history_room,
+            "tokens": structs("Token", lanes * history_room, device),
+            "links": structs("Link", lanes * history_room, device),
         }
 
     def with_final_labels(self, lattice: Fsa, arc_map: Tensor) -> Fsa:

@@ -1,0 +1,134 @@
+// The inner loop of a beam search: scoring the arcs that leave a layer's tokens.
+#pragma once
+
+#include "fsa/search_history.h"
+#include "team/simd.h"
+
+#ifdef FSA_X86_HOST
+#include <immintrin.h>
+#endif
+
+namespace fsa {
+
+// An arc that may be kept.
+struct Candidate {
+  int source;  // Its token, within the layer.
+  int arc;
+  float score;
+  int dest;  // While merging: its graph state, and then that state's slot.
+};
+
+// Lists at least the arcs that arrive within `reach` of the best, in `candidates` as far as they fit.
+template <class Score>
+struct Expansion {
+  Graph graph;
+  Span<const int> labels, dests;  // [arc]
+  Span<const Score> scores;  // [arc]
+  Step step;
+  Span<const Token> tokens;
+  Span<Candidate> candidates;
+  float reach;
+
+  // Counts them in the shared `count`, and returns the best score, or NaN if any is. A barrier.
+  KERNEL float run(Team& team, int& count) const {
+    // The arcs of a best token give a cut-off before the rest are looked at.
+    int leader = 0;
+    EACH(i, tokens.size()) {
+      if (tokens[i].score < 0) continue;
+      leader = int(i);
+      break;
+    }
+    const Range leading = graph.arcs(tokens[team.reduce(leader, Max())].state);
+    float best = -infinity();
+    EACH_IN(team, arc, leading.begin, leading.end) best = larger(best, 0.0f + float(scores[arc]) + step[labels[arc]]);
+    best = team.reduce(best, Max());
+#ifdef FSA_X86_HOST
+    if constexpr (sizeof(Score) == sizeof(float)) {
+      if (vector_bits() == 512 && step.row.size()) return step.row.size() <= 32 ? wide<true>(best, count) : wide<false>(best, count);
+    }
+#endif
+    struct Source { int begin, end, token; float score; };
+    each_arc(
+        team, int(tokens.size()),
+        [&](int i) {
+          if (Team::size == 1) fetch_ahead(i);  // A GPU hides the wait with other warps.
+          const Range arcs = graph.arcs(tokens[i].state);
+          return Source{arcs.begin, arcs.end, i, tokens[i].score};
+        },
+        [&](Source from, int arc) {
+          const float score = from.score + float(scores[arc]) + step[labels[arc]];
+          if (score < cutoff(best)) return;
+          best = Max()(best, score);
+          prefetch(dests.data + arc);
+          const int position = atomic_add(count, 1);
+          if (position < candidates.size()) candidates[position] = {from.token, arc, score, 0};
+        });
+    return team.reduce(best, Max());
+  }
+
+ private:
+  static constexpr int kLookAhead = 12;  // Tokens.
+
+  KERNEL float cutoff(float best) const { return larger(kLowestFloat, best - reach); }
+
+  KERNEL void fetch_ahead(int64 i) const {
+    if (i + 2 * kLookAhead < tokens.size()) prefetch(&graph.splits[tokens[i + 2 * kLookAhead].state]);
+    if (i + kLookAhead >= tokens.size()) return;
+    const int arc = graph.splits[tokens[i + kLookAhead].state];
+    prefetch(labels.data + arc), prefetch(scores.data + arc);
+  }
+
+#ifdef FSA_X86_HOST
+  // The same with AVX-512, 16 arcs at a time: most states then take no branch on their degree or on an arc's fate.
+  // With `kFewClasses` the frame is in two registers. The last step, with its label -1, does not come here.
+  template <bool kFewClasses>
+  __attribute__((target("avx512f,avx512dq,avx512bw,avx512vl,bmi2"), flatten, noinline)) float wide(float best, int& count) const {
+    constexpr int kBlock = 128;
+    const Expansion self = *this;  // A copy, which no store can alias.
+    const __m512i lanes = _mm512_setr_epi32(0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15);
+    const __m512i num_classes = _mm512_set1_epi32(int(step.row.size()));
+    const __m512 no_class = _mm512_set1_ps(-infinity());
+    const unsigned classes = kFewClasses ? _bzhi_u32(~0u, step.row.size()) : 0;
+    const __m512 low = _mm512_maskz_loadu_ps(classes, step.row.data);
+    const __m512 high = classes >> 16 ? _mm512_maskz_loadu_ps(classes >> 16, step.row.data + 16) : low;
+    int sources[kBlock + 16], arcs[kBlock + 16];
+    float found[kBlock + 16];
+    int64 size = 0, total = 0;
+    const auto flush = [&] {
+      const bool fits = total + size <= self.candidates.size();
+      for (int k = 0; k < size; ++k) {
+        best = Max()(best, found[k]);
+        prefetch(self.dests.data + arcs[k]);
+        if (fits) self.candidates[total + k] = {sources[k], arcs[k], found[k], 0};
+      }
+      total += size, size = 0;
+    };
+    for (int i = 0; i < smaller<int64>(kLookAhead, self.tokens.size()); ++i) self.fetch_ahead(i - kLookAhead);
+    __m512 floor = _mm512_set1_ps(cutoff(best));
+    for (int64 i = 0; i < self.tokens.size(); ++i) {
+      self.fetch_ahead(i);
+      const Range leaving = self.graph.arcs(self.tokens[i].state);
+      for (int64 arc = leaving.begin; arc < leaving.end; arc += 16) {
+        const __mmask16 own = _bzhi_u32(~0u, smaller<int64>(leaving.end - arc, 16));
+        const __m512i label = _mm512_maskz_loadu_epi32(own, self.labels.data + arc);
+        const __mmask16 known = _mm512_mask_cmplt_epu32_mask(own, label, num_classes);
+        const __m512 acoustic = kFewClasses ? _mm512_mask_mov_ps(no_class, known, _mm512_permutex2var_ps(low, label, high))
+                                            : _mm512_mask_i32gather_ps(no_class, known, label, self.step.row.data, 4);
+        const __m512 score = self.tokens[i].score + _mm512_maskz_loadu_ps(own, self.scores.data + arc) + acoustic;
+        const __mmask16 passed = _mm512_mask_cmp_ps_mask(own, score, floor, _CMP_NLT_UQ);
+        const __m512i numbers = _mm512_add_epi32(lanes, _mm512_set1_epi32(int(arc)));
+        _mm512_storeu_si512(sources + size, _mm512_set1_epi32(int(i)));
+        _mm512_storeu_si512(arcs + size, _mm512_mask_compress_epi32(numbers, passed, numbers));
+        _mm512_storeu_ps(found + size, _mm512_mask_compress_ps(score, passed, score));
+        size += __builtin_popcount(passed);
+        if (size >= kBlock) flush(), floor = _mm512_set1_ps(self.cutoff(best));
+      }
+    }
+    flush();
+    count = int(total);
+    return best;
+  }
+#endif
+};
+
+}  // namespace fsa
