@@ -165,8 +165,8 @@ class Search {
   KERNEL void collect(const Step step, float reach) {
     const Range layer = history_.layer(progress.step);
     const Span<const Token> tokens{&history_.tokens[layer.begin], layer.size()};
-    const Expansion<Score> expansion{graph_, batch_.labels, batch_.graphs.dests, scores_, step, tokens, candidates_, reach};
-    best_ = expansion.run(team_, shared_.counter);
+    best_ = Expansion<Score>{graph_, batch_.labels, batch_.graphs.dests, scores_, step, tokens, candidates_, reach}
+                .run(team_, shared_.counter);
     num_candidates_ = take(team_, shared_.counter);
   }
 
@@ -185,7 +185,7 @@ class Search {
   // Finds the best score of each destination among the candidates of at least `floor`.
   KERNEL void merge(float floor) {
     // The table is sized for this step, to stay in cache, and at most half full: a probe always ends.
-    const int64 size = smaller<int64>(kSlotsPerCandidate * num_candidates_, slots_.size());
+    const int64 size = smaller<int64>(int64(kSlotsPerCandidate) * num_candidates_, slots_.size());
     int bits = 1;
     while ((1ll << bits) < smaller<int64>(size, graph_.num_states())) ++bits;
     const bool direct = (1ll << bits) >= graph_.num_states();
@@ -272,7 +272,8 @@ class Search {
       const Slot& slot = slots_[candidate.dest];
       const float gap = slot.score - candidate.score;
       if (slot.state >= 0 || gap > output_beam) continue;
-      history_.links[first_link + links.next()] = {first_source + candidate.source, -2 - slot.state, candidate.arc, gap};
+      const int dest = -2 - slot.state;
+      history_.links[first_link + links.next()] = {first_source + candidate.source, dest, candidate.arc, gap};
     }
     progress.num_links += links.total(team_);
     if (team_.rank == 0) {

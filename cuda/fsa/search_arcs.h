@@ -44,7 +44,8 @@ struct Expansion {
     best = team.reduce(best, Max());
 #ifdef FSA_X86_HOST
     if constexpr (sizeof(Score) == sizeof(float)) {
-      if (vector_bits() == 512 && step.row.size()) return step.row.size() <= 32 ? wide<true>(best, count) : wide<false>(best, count);
+      if (vector_bits() == 512 && step.row.size())
+        return step.row.size() <= 32 ? wide<true>(best, count) : wide<false>(best, count);
     }
 #endif
     struct Source { int begin, end, token; float score; };
@@ -82,7 +83,8 @@ struct Expansion {
   // The same with AVX-512, 16 arcs at a time: most states then take no branch on their degree or on an arc's fate.
   // With `kFewClasses` the frame is in two registers. The last step, with its label -1, does not come here.
   template <bool kFewClasses>
-  __attribute__((target("avx512f,avx512dq,avx512bw,avx512vl,bmi2"), flatten, noinline)) float wide(float best, int& count) const {
+  __attribute__((target("avx512f,avx512dq,avx512bw,avx512vl,bmi2"), flatten, noinline))
+  float wide(float best, int& count) const {
     constexpr int kBlock = 128;
     const Expansion self = *this;  // A copy, which no store can alias.
     const __m512i lanes = _mm512_setr_epi32(0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15);
@@ -112,8 +114,9 @@ struct Expansion {
         const __mmask16 own = _bzhi_u32(~0u, smaller<int64>(leaving.end - arc, 16));
         const __m512i label = _mm512_maskz_loadu_epi32(own, self.labels.data + arc);
         const __mmask16 known = _mm512_mask_cmplt_epu32_mask(own, label, num_classes);
-        const __m512 acoustic = kFewClasses ? _mm512_mask_mov_ps(no_class, known, _mm512_permutex2var_ps(low, label, high))
-                                            : _mm512_mask_i32gather_ps(no_class, known, label, self.step.row.data, 4);
+        const __m512 acoustic =
+            kFewClasses ? _mm512_mask_mov_ps(no_class, known, _mm512_permutex2var_ps(low, label, high))
+                        : _mm512_mask_i32gather_ps(no_class, known, label, self.step.row.data, 4);
         const __m512 score = self.tokens[i].score + _mm512_maskz_loadu_ps(own, self.scores.data + arc) + acoustic;
         const __mmask16 passed = _mm512_mask_cmp_ps_mask(own, score, floor, _CMP_NLT_UQ);
         const __m512i numbers = _mm512_add_epi32(lanes, _mm512_set1_epi32(int(arc)));

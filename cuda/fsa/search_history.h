@@ -100,7 +100,8 @@ struct History {
       team.sync();  // Also publishes the slacks of layer t + 1.
       if (notes.size()) {
         pack<Note>(
-            team, step, kept, [&](int i, Note& note) { return note = notes[top - i], slack_of(links[top - i]) <= beam; },
+            team, step, kept,
+            [&](int i, Note& note) { return note = notes[top - i], slack_of(links[top - i]) <= beam; },
             [&](int, Note note, int position) { notes[top - position] = note; });
       }
       kept = pack<Link>(

@@ -5,11 +5,13 @@ import math
 import pytest
 import torch
 from torch.testing import assert_close
+from torch.utils._python_dispatch import TorchDispatchMode
 
 import builds
 import fsa
 import oracle
 from examples import dense, ints, numbered, random_frames, random_fsa, same
+from ragged.launch import launcher
 
 pytestmark = pytest.mark.kernels
 
@@ -88,6 +90,15 @@ def test_the_search_follows_its_rule(device, seed, beam, min_active, max_active)
     assert frame_arcs(lattice) == oracle.searched_arcs(graph, log_probs[0].tolist(), beam, min_active, max_active)
 
 
+@pytest.mark.parametrize("classes", [7, 16, 17, 32, 33, 90])
+def test_the_rule_holds_at_any_degree_and_number_of_classes(device, classes):
+    """Where there is AVX-512, it takes 16 arcs at a time, and holds up to 32 classes in registers."""
+    graph = numbered(random_fsa(classes, device, states=30, density=24, labels=range(classes), cyclic=True))
+    log_probs = random_frames(0, 1, 9, classes, device=device)
+    lattice = fsa.intersect_dense_pruned(graph, dense(log_probs, [9]), 4.3, 1e9, 2, 11, None, "frame")
+    assert frame_arcs(lattice) == oracle.searched_arcs(graph, log_probs[0].tolist(), 4.3, 2, 11) != set()
+
+
 def search(graph, log_probs, durations):
     return fsa.intersect_dense_pruned(graph, dense(log_probs, durations), 4, 2.5, 5, 20, allow_partial=True)
 
@@ -112,6 +123,36 @@ def test_a_search_that_runs_out_of_room_resumes_with_the_same_result(device, req
         expected = search(graph.to("cpu"), log_probs.cpu(), [45, 2, 30])
     request.getfixturevalue("least_room")
     assert same(search(graph, log_probs, [45, 2, 30]), expected)
+
+
+class Operations(TorchDispatchMode):
+    """Lists torch's own operations, which on a GPU are launches, or waits such as `item`."""
+
+    def __init__(self, names):
+        super().__init__()
+        self.names = names
+
+    def __torch_dispatch__(self, operation, types, args=(), kwargs=None):
+        self.names.append(str(operation))
+        return operation(*args, **kwargs or {})
+
+
+def test_launches_and_waits_do_not_grow_with_the_frames(device, monkeypatch):
+    graph, packer, tolist = looped(1, device, states=60, density=5), launcher.packer, torch.Tensor.tolist
+
+    def events(frames):
+        names, log_probs = [], random_frames(2, 2, frames, 3, device=device)
+        monkeypatch.setattr(launcher, "packer", lambda kernel: names.append(kernel) or packer(kernel))
+        monkeypatch.setattr(torch.Tensor, "tolist", lambda tensor: names.append("tolist") or tolist(tensor))
+        with builds.host(), Operations(names):
+            best = fsa.shortest_path(search(graph, log_probs, [frames, frames // 2]))
+        assert best.num_arcs == frames + frames // 2 + 2
+        return names
+
+    events(10)  # The graph's properties are found once.
+    short = events(30)
+    assert short.count("BeamSearch<float>") == 1
+    assert events(3000) == short
 
 
 def test_allow_partial_ends_only_the_utterances_that_cannot_end(device):
