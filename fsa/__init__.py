@@ -28,6 +28,7 @@ from fsa.core.fsa import Fsa
 from fsa.core.maps import compose_arc_maps, create_sparse, index_add, simple_ragged_index_select
 from fsa.core.properties import to_str as properties_to_str
 from fsa.core.symbols import SymbolTable
+from fsa.decoding.align import Alignment, align
 from fsa.decoding.decoder import Decoder
 from fsa.decoding.lattice import get_lattice, one_best_decoding
 from fsa.decoding.matching import get_best_matching_stats
@@ -90,6 +91,7 @@ from ragged import RaggedShape, RaggedTensor
 from ragged.indexes import index_select
 
 __all__ = [
+    "Alignment",
     "CtcLoss",
     "DecodeStateInfo",
     "Decoder",
@@ -114,6 +116,7 @@ __all__ = [
     "SymbolTable",
     "Topology",
     "add_epsilon_self_loops",
+    "align",
     "arc_sort",
     "cat",
     "closure",

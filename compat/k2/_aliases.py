@@ -19,7 +19,7 @@ _CONTENTS = {
         trivial_graph union""",
     "mutual_information": "joint_mutual_information_recursion mutual_information_recursion",
     "mwer_loss": "MWERLoss mwer_loss",
-    "online_dense_intersecter": "OnlineDenseIntersecter",
+    "online_dense_intersecter": "DecodeStateInfo OnlineDenseIntersecter",
     "ops": "cat compose_arc_maps index_add index_fsa index_select",
     "rnnt_decode": "RnntDecodingConfig RnntDecodingStream RnntDecodingStreams",
     "rnnt_loss": """do_rnnt_pruning fix_for_boundary get_hat_logprobs_pruned get_rnnt_logprobs get_rnnt_logprobs_joint

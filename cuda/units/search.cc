@@ -1,4 +1,5 @@
 // Instantiates the kernels of searches over frames, for the host build and for the emulated one.
+#include "fsa/align.h"
 #include "fsa/beam_search.h"
 #include "fsa/intersect_dense.h"
 #include "fsa/search_stream.h"

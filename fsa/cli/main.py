@@ -6,13 +6,14 @@ import sys
 import warnings
 from collections.abc import Sequence
 
-from fsa.cli import compile, convert, decode, demo, draw, info, transcribe
+from fsa.cli import align, compile, convert, decode, demo, draw, info, transcribe
 from fsa.cli.batch_job import Skipped
 from fsa.core.progress import say
 
 _COMMANDS = {
     "compile": compile,
     "decode": decode,
+    "align": align,
     "transcribe": transcribe,
     "demo": demo,
     "info": info,

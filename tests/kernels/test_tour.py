@@ -56,8 +56,13 @@ def transducers(device):
     return [*losses, *torch.autograd.grad(sum(losses), (lm, am)), found.arcs_as_tensor()]
 
 
+def alignments(device):
+    return [fsa.align(random_frames(3, 1, 400, 5, device=device), [400], [[1, 2, 3, 4] * 75])[0].labels]
+
+
 def tour(device):
-    return [result.detach().cpu() for part in (automata, ragged_tensors, transducers) for result in part(device)]
+    parts = automata, ragged_tensors, transducers, alignments
+    return [result.detach().cpu() for part in parts for result in part(device)]
 
 
 def test_every_kernel_agrees_with_the_host_build(device, monkeypatch):
