@@ -52,7 +52,7 @@ native = Pybind11Extension(
     "ragged._native",
     ["cuda/host/bindings.cc", *sorted(map(str, Path("cuda/units").glob("*.cc"))), "cuda/module.cc"],
     include_dirs=["cuda"],
-    depends=["cuda/arguments.h", "cuda/without_gil.h", *map(str, HEADERS)],
+    depends=[*map(str, Path("cuda").glob("*.h")), *map(str, HEADERS)],
     cxx_std=17,
     # Fused multiply-add would round differently from one build to the next, and so move beams' edges.
     # With errno and traps out of the way, which changes no value, loops that select can be vectorised.

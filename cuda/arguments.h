@@ -8,6 +8,8 @@
 #include <string>
 #include <vector>
 
+#include "huge_pages.h"
+
 namespace fsa {
 
 namespace py = pybind11;
@@ -31,6 +33,7 @@ class Arguments {
     char kind;
     size_t offset, item_bytes;
     py::object dtype;
+    bool is_written;
     std::vector<Field> members;
   };
 
@@ -46,7 +49,7 @@ class Arguments {
     for (py::handle field : fields) {
       const char kind = field.attr("kind").cast<char>();
       const size_t bytes = field.attr("item_bytes").cast<size_t>();
-      laid.push_back({field.attr("name"), kind, 0, bytes, field.attr("dtype"), {}});
+      laid.push_back({field.attr("name"), kind, 0, bytes, field.attr("dtype"), field.attr("is_written").cast<bool>(), {}});
       if (kind == 's') laid.back().members = lay_out(field.attr("members"));
       else laid.back().offset = kind == 't' ? reserve(16, 8) : reserve(bytes, bytes);
     }
@@ -78,8 +81,11 @@ class Arguments {
     if (!field.dtype.is_none() && !field.dtype.is(tensor.attr(dtype_)))
       throw py::type_error(text(field.name) + " must be " + text(field.dtype) + ", not " + text(tensor.attr(dtype_)));
     if (!call(tensor, is_contiguous_).cast<bool>()) throw py::value_error(text(field.name) + " must be contiguous");
-    put(at, call(tensor, data_ptr_).cast<unsigned long long>());
-    put(at + 8, tensor.attr(nbytes_).cast<unsigned long long>() / field.item_bytes);
+    const auto address = call(tensor, data_ptr_).cast<uintptr_t>(), bytes = tensor.attr(nbytes_).cast<uintptr_t>();
+    if (field.is_written && bytes >> 20 && tensor.attr("is_cpu").cast<bool>())
+      prefer_huge_pages(reinterpret_cast<void*>(address), bytes);
+    put(at, uint64_t(address));
+    put(at + 8, uint64_t(bytes / field.item_bytes));
   }
 
   static py::object call(const py::object& tensor, const py::str& method) {

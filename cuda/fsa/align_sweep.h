@@ -161,6 +161,7 @@ struct Sweeper {
     if (team.rank == 0) layer.on(start) = never(), layer.after(start) = 0;
     seal(layer, end);
     for (int t = 0; t < num_frames; ++t) {
+      interruption_point();
       if (t % interval == 0) {
         copy(layer, whole_layer(2 + t / interval, layer.live));
         note_live(t / interval, layer.live);
@@ -192,6 +193,7 @@ struct Sweeper {
     copy(saved, layer);
     team.sync();  // Trimming reads the copy.
     for (int i = 0; i < count; ++i) {
+      interruption_point();
       if (i % kTrimEvery == 0) trim(layer, place.score, limit);
       note_live(first_slot + i, layer.live);
       Layer next = replay_layer(i + 1, begin - 1, {});

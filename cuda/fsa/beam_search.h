@@ -89,6 +89,7 @@ class Search {
     team_.sync();
     const int steps_left_over = goal_ == kEnd ? 0 : goal_ == kPeek ? 1 : 1 + kClosingFrames;
     while (progress.step < batch_.num_steps(utterance_) - steps_left_over) {
+      interruption_point();
       const int outcome = advance();
       if (outcome != kUnfinished) return outcome;
       if (progress.step - progress.pruned_step >= kPruneEvery) prune(progress.pruned_step - kPruneEvery);

@@ -8,6 +8,7 @@
 #include <string>
 #include <utility>
 
+#include "huge_pages.h"
 #include "team/interrupts.h"
 
 namespace fsa::host {
@@ -61,6 +62,7 @@ class Buffer {
     const int64_t capacity = std::min(kMaxElements, capacity_ + capacity_ / 2 + 16);
     T* const data = static_cast<T*>(std::realloc(data_, capacity * sizeof(T)));
     if (!data) throw std::bad_alloc();
+    prefer_huge_pages(data, capacity * sizeof(T));
     data_ = data;
     capacity_ = capacity;
   }

@@ -3,6 +3,8 @@
 #include <cstdint>
 #include <vector>
 
+#include "huge_pages.h"
+
 namespace fsa::host {
 
 inline uint64_t mix(uint64_t hash, uint64_t value) {
@@ -23,6 +25,8 @@ class IdTable {
     return fresh;
   }
 
+  void prefetch(uint64_t hash) const { __builtin_prefetch(&slots_[uint32_t(hash) & (slots_.size() - 1)]); }
+
  private:
   struct Slot {
     uint32_t hash = 0;
@@ -38,7 +42,10 @@ class IdTable {
   }
 
   void grow() {
-    std::vector<Slot> old(2 * slots_.size());
+    std::vector<Slot> old;
+    old.reserve(2 * slots_.size());
+    prefer_huge_pages(old.data(), old.capacity() * sizeof(Slot));
+    old.resize(2 * slots_.size());
     old.swap(slots_);
     for (const Slot& slot : old)
       if (slot.id >= 0) slots_[locate(slot.hash, [](int) { return false; })] = slot;

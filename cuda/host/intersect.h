@@ -25,8 +25,10 @@ class Intersection {
     ids_ = {};
     if (a.num_states && b.num_states) id_of({0, 0, false});
     for (int id = 0; id < pairs_.size(); ++id) {
+      look_ahead(id);
       expand(pairs_[id]);
       out.end_state();
+      if (id + 1 == pairs_.size()) number_waiting();
     }
     out.end_automaton();
   }
@@ -38,9 +40,16 @@ class Intersection {
     unsigned a_must_wait : 1;  // b has taken an epsilon since the last match.
   };
 
+  static uint64_t hash(Pair pair) { return mix(0, uint64_t(pair.a) << 32 | pair.b << 1 | pair.a_must_wait); }
+
+  // Destinations are looked up a few arcs late, by when their slots have come from memory.
+  void number_waiting() {
+    for (auto [arc, dest] : waiting_) out.dests[arc] = id_of(dest);
+    waiting_.clear();
+  }
+
   int id_of(Pair pair) {
-    const uint64_t key = uint64_t(pair.a) << 32 | pair.b << 1 | pair.a_must_wait;
-    const int id = ids_.find_or_add(mix(0, key), pairs_.size(), [&](int other) {
+    const int id = ids_.find_or_add(hash(pair), pairs_.size(), [&](int other) {
       return pairs_[other].a == pair.a && pairs_[other].b == pair.b && pairs_[other].a_must_wait == pair.a_must_wait;
     });
     if (id == pairs_.size()) pairs_.push(pair);
@@ -50,7 +59,9 @@ class Intersection {
   void add_arc(int label, int a_arc, int b_arc, Pair dest) {
     if (a_map.size() % 4096 == 0) interruption_point();
     budget_.check(int64_t(a_map.size()) + 1);
-    out.add_arc(label == -1 ? -1 : id_of(dest), label);
+    if (waiting_.size() == kMaxWaiting) number_waiting();
+    if (label != -1) ids_.prefetch(hash(dest)), waiting_.push_back({a_map.size(), dest});
+    out.add_arc(-1, label);
     a_map.push(a_arc);
     b_map.push(b_arc);
     if (!backoff_label_) return;
@@ -58,8 +69,18 @@ class Intersection {
     backoffs.end_row();
   }
 
+  // Fetches the splits of a pair well down the queue, and the arcs of one whose splits have come.
+  void look_ahead(int id) const {
+    if (id + 2 * kLookAhead >= pairs_.size()) return;
+    const Pair far = pairs_[id + 2 * kLookAhead], near = pairs_[id + kLookAhead];
+    __builtin_prefetch(a_.splits + far.a), __builtin_prefetch(b_.splits + far.b);
+    __builtin_prefetch(a_.labels + a_.begin(near.a)), __builtin_prefetch(a_.dests + a_.begin(near.a));
+    __builtin_prefetch(b_.labels + b_.begin(near.b)), __builtin_prefetch(b_.dests + b_.begin(near.b));
+  }
+
   // The first arc of [begin, end) whose label is at least `label`.
   static int seek(const Automaton& fsa, int begin, int end, unsigned label) {
+    if (begin == end || unsigned(fsa.labels[begin]) >= label) return begin;
     const auto before = [](int have, unsigned want) { return unsigned(have) < want; };
     return int(std::lower_bound(fsa.labels + begin, fsa.labels + end, label, before) - fsa.labels);
   }
@@ -116,6 +137,10 @@ class Intersection {
     backed_off_.clear();
   }
 
+  static constexpr size_t kMaxWaiting = 64;
+  static constexpr int64_t kLookAhead = 8;
+
+  std::vector<std::pair<int, Pair>> waiting_;  // Arcs, and their destinations.
   const std::optional<int> backoff_label_;
   const Budget budget_;
   std::vector<int> backed_off_;  // On the way to the arcs being matched.

@@ -27,6 +27,7 @@ class Field(NamedTuple):
     kind: str  # i for an integer, f for a float, t for a tensor, s for a nested struct
     item_bytes: int = 0
     dtype: torch.dtype | None = None  # What a tensor must have. Structs of 32-bit fields are held as int32.
+    is_written: bool = False
     members: tuple[Any, ...] = ()
 
 
@@ -58,12 +59,13 @@ def fields_of(instantiation: str) -> tuple[Field, ...]:
     fields = []
     for declared, element, field in _FIELD.findall(body):
         kind = actual.get(element or declared, element or declared)
+        is_written = "const " not in declared
         if element == "Bits":  # Values that are only moved may have any dtype.
-            fields.append(Field(field, "t", DTYPES[kind].itemsize))
+            fields.append(Field(field, "t", DTYPES[kind].itemsize, None, is_written))
         elif element and kind in DTYPES:
-            fields.append(Field(field, "t", DTYPES[kind].itemsize, DTYPES[kind]))
+            fields.append(Field(field, "t", DTYPES[kind].itemsize, DTYPES[kind], is_written))
         elif element:
-            fields.append(Field(field, "t", 4 * words_in(kind), torch.int32))
+            fields.append(Field(field, "t", 4 * words_in(kind), torch.int32, is_written))
         elif kind in DTYPES:
             fields.append(Field(field, "f" if DTYPES[kind].is_floating_point else "i", DTYPES[kind].itemsize))
         else:
