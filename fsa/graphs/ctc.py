@@ -22,7 +22,7 @@ def ctc_topo(max_token: int, modified: bool = False, device: torch.device | str 
     State i means that the last frame was token i, so the arcs number about max_token squared. The
     `modified` form has four arcs to a token, and lets equal tokens follow one another with no blank.
     """
-    if operator.index(max_token) < 0:
+    if (max_token := operator.index(max_token)) < 0:  # A NumPy integer would overflow in the size.
         raise ValueError(f"max_token must be 0 or more, not {max_token}")
     check_size(4 * max_token + 2 if modified else (max_token + 1) * (max_token + 2), "arcs")
     final_state = max_token + 1
@@ -58,7 +58,7 @@ def ctc_graph(
     >>> ctc_graph([[5]]).labels.tolist()
     [0, 5, 0, 5, -1, 0, -1]
     """
-    if not 0 <= operator.index(blank) <= MAX_ELEMENTS:
+    if not 0 <= (blank := operator.index(blank)) <= MAX_ELEMENTS:
         raise ValueError(f"blank must be the index of a class, not {blank}")
     tokens, sizes = _flat_tokens(symbols)
     check_size(5 * len(tokens) + 2 * len(sizes), "arcs")
@@ -80,6 +80,7 @@ def _flat_tokens(symbols: Sequence[Sequence[int]] | RaggedTensor) -> tuple[np.nd
         sizes = symbols.shape.row_splits(1).diff().cpu().numpy()
     else:
         try:
+            symbols = list(symbols)
             sizes = np.fromiter(map(len, symbols), np.int64)
             tokens = np.fromiter(map(operator.index, itertools.chain.from_iterable(symbols)), np.int64)
         except (TypeError, OverflowError) as error:

@@ -13,6 +13,7 @@ from fsa.core.fsa import Fsa
 from fsa.core.symbols import SymbolTable
 from fsa.graphs.grammar import grammar_fsa
 from fsa.graphs.lexicon import Lexicon
+from fsa.graphs.tokens import Alphabet
 from fsa.graphs.topology import Topology
 from fsa.graphs.transcripts import Spellings, Transcripts, spelled
 from fsa.io.arpa import NgramModel
@@ -28,15 +29,15 @@ def estimate_token_lm(
 ) -> Fsa:
     """The maximum-likelihood n-gram model of the tokens of some transcripts, as an acceptor.
 
-    Alternative spellings share their place's count equally. There is no smoothing, which keeps the
-    denominator small: a transcript with an n-gram that is not among these has no path.
+    Alternative spellings share their place's count by their probabilities. There is no smoothing, which keeps
+    the denominator small: a transcript with an n-gram that is not among these has no path.
     """
     if operator.index(order) < 1:
         raise ValueError(f"order must be 1 or more, not {order}")
     counts: dict[History, dict[int, float]] = defaultdict(lambda: defaultdict(float))
     for i, places in enumerate(spelled(transcripts, topology, lexicon)):
         shares: dict[History, float] = {(): 1.0}
-        places.append([(-1,)])
+        places.append({(-1,): 0.0})
         for spellings in places:
             if spellings is None:
                 raise ValueError(f"transcripts[{i}] has a wildcard, whose tokens cannot be counted")
@@ -49,7 +50,7 @@ def estimate_token_lm(
         total = sum(following.values())
         for token, count in following.items():
             arcs.append((states[history], len(states) if token < 0 else states[_after(history, token, order)], token))
-            scores.append(math.log(count / total))
+            scores.append(math.log(count) - math.log(total))
     columns = torch.tensor(arcs, dtype=torch.int32, device="cpu").t()
     per_arc = torch.tensor(scores, dtype=torch.float32, device="cpu")
     return arc_sort(from_columns(len(states) + 1, columns[0], columns[1], columns[2], {"scores": per_arc}))
@@ -65,24 +66,29 @@ def _count(
 ) -> dict[History, float]:
     """Count one place of a transcript, given how likely each history is before it; returns the same after it."""
     after: dict[History, float] = defaultdict(float)
-    for before, share in shares.items():
-        for tokens in spellings:
-            history = before
+    total = sum(map(math.exp, spellings.values()))
+    for tokens, score in spellings.items():
+        for history, share in shares.items():
+            if (count := share * math.exp(score) / total) == 0:  # It underflowed, and would have no log.
+                continue
             for token in tokens:
-                counts[history][token] += share / len(spellings)
+                counts[history][token] += count
                 history = _after(history, token, order)
-            after[history] += share / len(spellings)
+            after[history] += count
     return after
 
 
 @eager
-def token_lm(lm: NgramModel, tokens: SymbolTable) -> Fsa:
+def token_lm(lm: NgramModel, tokens: SymbolTable, *, blank: int | str | None = None) -> Fsa:
     """A back-off model whose words are tokens, as an acceptor that gives each sentence its true probability.
 
-    Backing off is worked out ahead, so every history has an arc for every token of the model.
+    Backing off is worked out ahead, so every history has an arc for every token of the model. The `blank` is
+    found as by `Lexicon`. Label 0 is epsilon, so if the blank is not token 0, the two trade ids.
     """
     if not isinstance(lm, NgramModel) or not isinstance(tokens, SymbolTable):
         raise TypeError(f"token_lm takes an NgramModel and a SymbolTable, not {type(lm)} and {type(tokens)}")
+    if blank := Alphabet(tokens, blank, None).blank:
+        tokens = SymbolTable({{0: blank, blank: 0}.get(i, i): name for i, name in tokens._id2sym.items()})
     grammar = grammar_fsa(lm, tokens)
     labels, columns = grammar.labels.unique(return_inverse=True)
     if not (labels > 0).any():

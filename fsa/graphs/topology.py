@@ -11,6 +11,8 @@ from fsa.algorithms.connect import connect
 from fsa.core.attributes import Origin, carry
 from fsa.core.entry import algorithm
 from fsa.core.fsa import Fsa, survey_of
+from fsa.graphs.lexicon import Lexicon
+from fsa.graphs.tokens import DISAMBIGUATION_MARK
 from ragged.indexes import count_up, first_true, gather, splits_from_ids, true_positions
 from ragged.rows import select_rows
 
@@ -48,14 +50,24 @@ class Topology:
     blank: int = 0
 
     def __post_init__(self) -> None:
+        for name in ("max_token", "blank"):  # A NumPy integer would overflow in a size.
+            object.__setattr__(self, name, operator.index(getattr(self, name)))
         if self.kind not in CTC_KINDS + HMM_KINDS:
             raise ValueError(f"kind must be one of {', '.join(CTC_KINDS + HMM_KINDS)}, not {self.kind!r}")
-        if not 0 < operator.index(self.max_token) < 1 << 30:
+        if not 0 < self.max_token < 1 << 30:
             raise ValueError(f"max_token must be from 1 to {(1 << 30) - 1}, not {self.max_token}")
         if self.kind in HMM_KINDS and self.blank != 0:
             raise ValueError(f"an HMM has no blank, but blank is {self.blank}")
-        if not 0 <= operator.index(self.blank) <= self.max_token:
+        if not 0 <= self.blank <= self.max_token:
             raise ValueError(f"blank must be a class from 0 to {self.max_token}, not {self.blank}")
+
+    @staticmethod
+    def for_lexicon(kind: str, lexicon: Lexicon) -> "Topology":
+        """The topology of a lexicon's tokens and blank. Marks such as #0 are not tokens."""
+        if not isinstance(lexicon, Lexicon):
+            raise TypeError(f"lexicon must be a Lexicon, not {type(lexicon).__name__}")
+        ids = [i for i, name in lexicon.tokens._id2sym.items() if not DISAMBIGUATION_MARK.fullmatch(str(name))]
+        return Topology(kind, max([*ids, lexicon.blank]), lexicon.blank if kind in CTC_KINDS else 0)
 
     @property
     def num_classes(self) -> int:

@@ -26,8 +26,10 @@ def numerator_graphs(
 
     A transcript is a string of words, or a list of items. An item is a token id; a word of the `lexicon`;
     `...`, for any tokens or none; or a set of alternatives, each a token, a string of words or a tuple of
-    items, where an empty one makes the place optional. A token sequence counts once, however many ways
-    the transcript allows it. The default device is that of `lm`, or else the CPU.
+    items, where an empty one makes the place optional. A word has the lexicon's separator after it, and
+    the probability of its spelling. The lexicon's silence is optional at the start and after each word. A token
+    sequence counts once, by the best of the ways that the transcript allows it. The default device is that of
+    `lm`, or else the CPU.
 
     >>> topology = Topology("ctc", max_token=5)
     >>> numerator_graphs([[1, {2, (3, 4)}], [..., 5]], topology).shape

@@ -2,9 +2,8 @@
 
 import itertools
 import operator
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
-from weakref import WeakKeyDictionary
 
 import torch
 
@@ -13,14 +12,24 @@ from fsa.algorithms.remove_epsilon import remove_epsilon
 from fsa.core.fsa import Fsa, assemble
 from fsa.core.structure import Structure
 from fsa.graphs.lexicon import Lexicon
-from fsa.graphs.topology import Topology
+from fsa.graphs.topology import CTC_KINDS, Topology
 from ragged import RaggedTensor
 from ragged.indexes import splits_from_ids
 
 Transcripts = Sequence[Any] | RaggedTensor
-Spellings = list[tuple[int, ...]]  # The distinct token sequences that may stand at one place.
+# The token sequences that may stand at one place, each with its log-probability.
+Spellings = dict[tuple[int, ...], float]
 
-_SPELLINGS: WeakKeyDictionary[Lexicon, dict[str, Spellings]] = WeakKeyDictionary()
+
+def _best_of(choices: Iterable[tuple[tuple[int, ...], float]]) -> Spellings:
+    """In order of tokens, and for each the last score, which is the highest."""
+    return dict(sorted(choices))
+
+
+def _joined(places: Iterable[Spellings]) -> Spellings:
+    """One spelling from each place, in every way."""
+    ways = itertools.product(*(place.items() for place in places))
+    return _best_of((sum((ids for ids, _ in way), ()), sum(score for _, score in way)) for way in ways)
 
 
 class _Speller:
@@ -31,37 +40,48 @@ class _Speller:
             raise TypeError(f"topology must be a Topology, not {type(topology).__name__}")
         if not isinstance(lexicon, Lexicon | None):
             raise TypeError(f"lexicon must be a Lexicon, not {type(lexicon).__name__}")
-        if lexicon is not None and lexicon not in _SPELLINGS:
-            words: dict[str, Spellings] = {}
-            for word, tokens in lexicon._entries:
-                words.setdefault(word, []).append(tokens)
-            _SPELLINGS[lexicon] = words
-        self.topology, self.words = topology, None if lexicon is None else _SPELLINGS[lexicon]
+        # A lexicon whose blank is 0 numbers its tokens as graphs do, and so suits any blank.
+        if lexicon is not None and topology.kind in CTC_KINDS and lexicon.blank not in (0, topology.blank):
+            raise ValueError(
+                f"the lexicon's blank is {lexicon.blank}, but the topology's is {topology.blank}; "
+                "see Topology.for_lexicon"
+            )
+        self.topology, self.lexicon = topology, lexicon
+        self.pauses: list[Spellings] = []  # The place, if any, at the start and after each word.
+        if lexicon is not None and lexicon.silence is not None:
+            pause = {(): 0.0, (lexicon.silence,): -lexicon.silence_cost}
+            self.pauses.append(self._numbered(pause, lexicon.blank, "the lexicon's silence"))
 
     def places(self, transcript: Any) -> list[Spellings | None]:
         """None stands for a wildcard."""
         items = transcript.split() if isinstance(transcript, str) else transcript
-        return [None if item is ... else self._spellings(item) for item in items]
+        return [*self.pauses, *(None if item is ... else self._spellings(item) for item in items)]
 
     def _spellings(self, item: Any) -> Spellings:
         if isinstance(item, (set, frozenset)):
             if not item:
                 raise ValueError("a set of alternatives is empty")
-            return sorted({spelling for choice in item for spelling in self._phrase(choice)})
-        return self._word(item) if isinstance(item, str) else [(self._token(item),)]
+            return _best_of(spelling for choice in item for spelling in self._phrase(choice).items())
+        return self._word(item) if isinstance(item, str) else {(self._token(item),): 0.0}
 
-    def _phrase(self, choice: Any) -> Iterator[tuple[int, ...]]:
+    def _phrase(self, choice: Any) -> Spellings:
         items = choice.split() if isinstance(choice, str) else choice if isinstance(choice, tuple) else [choice]
-        return (sum(parts, ()) for parts in itertools.product(*map(self._spellings, items)))
+        return _joined(map(self._spellings, items))
 
     def _word(self, word: str) -> Spellings:
-        if self.words is None:
+        if self.lexicon is None:
             raise ValueError(f"the word {word!r} needs a lexicon")
-        if word not in self.words:
+        if not (spellings := self.lexicon._scored_spellings(word)):
             raise ValueError(f"the word {word!r} is not in the lexicon")
-        if (highest := max(map(max, self.words[word]))) > self.topology.max_token:
-            raise ValueError(f"the word {word!r} uses token {highest}, but max_token is {self.topology.max_token}")
-        return self.words[word]
+        spellings = self._numbered(spellings, self.lexicon.blank, f"the word {word!r}")
+        return _joined([spellings, *self.pauses]) if self.pauses else spellings
+
+    def _numbered(self, spellings: Spellings, blank: int, owner: str) -> Spellings:
+        """A lexicon's spellings, with token 0 under the number of its `blank`."""
+        numbered = {tuple(token or blank for token in ids): score for ids, score in spellings.items()}
+        if (highest := max(itertools.chain(*numbered))) > self.topology.max_token:
+            raise ValueError(f"{owner} uses token {highest}, but max_token is {self.topology.max_token}")
+        return numbered
 
     def _token(self, item: Any) -> int:
         token, topology = operator.index(item), self.topology
@@ -84,31 +104,33 @@ def spelled(transcripts: Transcripts, topology: Topology, lexicon: Lexicon | Non
 
 
 def token_acceptors(transcripts: Transcripts, topology: Topology, lexicon: Lexicon | None) -> Fsa:
-    """A batch on the CPU with no epsilons, and one path for each token sequence that a transcript allows."""
+    """A batch on the CPU with no epsilons, and the best path of each token sequence that a transcript allows."""
     arcs: list[tuple[int, int, int]] = []  # Source across the batch, destination within its acceptor, token.
+    scores: list[float] = []
     state_splits = [0]
     for places in spelled(transcripts, topology, lexicon):
-        own, start = _arcs_of(places, topology.max_token), state_splits[-1]
-        arcs += [(start + source, dest, token) for source, dest, token in sorted(own)]
+        own, start = sorted(_arcs_of(places, topology.max_token)), state_splits[-1]
+        arcs += [(start + source, dest, token) for source, dest, token, _ in own]
+        scores += [arc[3] for arc in own]
         state_splits.append(start + own[-1][1] + 1)
     columns = torch.tensor(arcs, dtype=torch.int32, device="cpu").view(-1, 3).t()
     sources, dests, labels = (column.contiguous() for column in columns)
     structure = Structure.of(sources.new_tensor(state_splits), splits_from_ids(sources, state_splits[-1]), dests)
-    acceptors = assemble(structure, labels, {"scores": torch.zeros_like(labels, dtype=torch.float32)}, {})
+    acceptors = assemble(structure, labels, {"scores": torch.tensor(scores, dtype=torch.float32, device="cpu")}, {})
     return determinize(remove_epsilon(acceptors))
 
 
-def _arcs_of(places: list[Spellings | None], max_token: int) -> list[tuple[int, int, int]]:
-    """(source, destination, token), ending with the final arc."""
+def _arcs_of(places: list[Spellings | None], max_token: int) -> list[tuple[int, int, int, float]]:
+    """(source, destination, token, score). The final arc has the highest source and destination."""
     arcs, state = [], 0  # `state` is the highest so far.
     for spellings in places:
         if spellings is None:
-            arcs += [(state, state, token) for token in range(1, max_token + 1)]
+            arcs += [(state, state, token, 0.0) for token in range(1, max_token + 1)]
             continue
         free, end = state + 1, state + 1 + sum(len(tokens[1:]) for tokens in spellings)
-        for tokens in spellings:
+        for tokens, score in spellings.items():
             path = [state, *range(free, free + len(tokens) - 1), end]
-            arcs += zip(path, path[1:], tokens or (0,))
+            arcs += zip(path, path[1:], tokens or (0,), itertools.chain([score], itertools.repeat(0.0)))
             free += len(path) - 2
         state = end
-    return [*arcs, (state, state + 1, -1)]
+    return [*arcs, (state, state + 1, -1, 0.0)]

@@ -3,6 +3,7 @@ import math
 import re
 from collections import Counter
 
+import numpy as np
 import pytest
 import torch
 
@@ -114,6 +115,53 @@ def test_words_are_spelled_in_every_way_and_share_their_counts(device):
     )
 
 
+@pytest.mark.parametrize("names", ["<blk> a b | sil", "a b <pad> | sil #0", "sil b | a <blank>", "a b | sil"])
+def test_a_lexicon_brings_its_blank_separator_silence_probabilities_and_case(device, names):
+    ids = {name: i for i, name in enumerate(names.split())}
+    tokens = fsa.SymbolTable.from_str("".join(f"{name} {i}\n" for name, i in ids.items()))
+    entries, options = [("a", "a", 0.5), ("a", "aa", 0.25)], {"blank": 4} if len(ids) == 4 else {}
+    lexicon = fsa.Lexicon([*entries, ("ab", "ab")], tokens, silence="sil", silence_cost=1, **options)
+    topology, log_probs = fsa.Topology.for_lexicon("ctc", lexicon), random_frames(5, 1, 9, 5, device=device)
+    assert (topology.num_classes, topology.blank) == (5, lexicon.blank)
+    pause, expected = {"": 1, "sil": 1 / math.e}, 0
+    for way in itertools.product(
+        *(each.items() for each in (pause, {"a |": 0.5, "a a |": 0.25}, pause, {"b |": 1}, pause))
+    ):
+        targets = torch.tensor([[ids[name] for text, _ in way for name in text.split()]], device=device)
+        loss = torch.nn.functional.ctc_loss(
+            log_probs.transpose(0, 1), targets, [9], [targets.numel()], lexicon.blank, "sum"
+        )
+        expected += math.prod(chance for _, chance in way) * math.exp(-loss)
+    graphs = fsa.numerator_graphs(["A b"], topology, lexicon=lexicon, device=device)
+    assert fsa.ctc_loss(graphs, (log_probs, [9])).item() == pytest.approx(-math.log(expected), abs=1e-5)
+    for kind in ("ctc", "hmm"):
+        topology = fsa.Topology.for_lexicon(kind, lexicon)
+        lm = fsa.estimate_token_lm(["a b", "ab"], topology, lexicon=lexicon).to(device)
+        numerators = fsa.numerator_graphs([[..., "a", ...]], topology, lexicon=lexicon, lm=lm)
+        assert 0 < fsa.mmi_loss(numerators, fsa.denominator_graph(topology, lm=lm), (log_probs, [9])) < math.inf
+
+
+def test_spellings_share_their_count_by_probability():
+    lexicon = fsa.Lexicon([("x", "a", 0.6), ("x", "b", 0.2)], fsa.SymbolTable.from_str("a 0\nb 1\n<pad> 2"))
+    lm = fsa.estimate_token_lm(["x"], fsa.Topology.for_lexicon("ctc", lexicon), lexicon=lexicon)
+    assert dict(oracle.listing(lm)) == pytest.approx({(2,): math.log(0.75), (1,): math.log(0.25)})
+    with pytest.raises(ValueError, match="the lexicon's blank is 2, but the topology's is 0"):
+        fsa.numerator_graphs(["x"], fsa.Topology("ctc", 2), lexicon=lexicon)
+
+
+def test_a_table_whose_ids_were_traded_by_hand_gives_the_same_graphs(tmp_path):
+    (tmp_path / "lm.arpa").write_text(ARPA)
+    topology, graphs = fsa.Topology("ctc", 3, blank=3), []
+    for table in ("a 0\nab 1\ncab 2\n<blk> 3", "a 3\nab 1\ncab 2\n<blk> 0"):
+        tokens = fsa.SymbolTable.from_str(table)
+        lexicon, lm = (
+            fsa.Lexicon([("x", ["a", "cab"])], tokens),
+            fsa.token_lm(fsa.read_arpa(tmp_path / "lm.arpa"), tokens),
+        )
+        graphs.append(fsa.numerator_graphs(["x", [0, 2]], topology, lexicon=lexicon, lm=lm))
+    assert len({fsa.to_str(each[i]) for each in graphs for i in (0, 1)}) == 1 and graphs[0].num_arcs
+
+
 def test_a_back_off_model_gives_each_sentence_its_true_probability(tmp_path):
     (tmp_path / "lm.arpa").write_text(ARPA)
     tokens = fsa.SymbolTable.from_str("<blk> 0\na 1\nab 2\ncab 3")
@@ -137,6 +185,16 @@ def test_gradients_reach_the_token_model_and_an_unseen_ngram_has_no_path(device)
 
     assert loss(lm.scores, reduction="none").isinf().tolist() == [False, True]
     assert torch.autograd.gradcheck(lambda x: loss(x, zero_infinity=True), lm.scores.double().requires_grad_())
+
+
+@pytest.mark.parametrize("build", [fsa.ctc_topo, lambda size: fsa.denominator_graph(fsa.Topology("ctc", size))])
+def test_a_size_is_not_worked_out_in_the_callers_integer_type(build):
+    assert build(np.uint8(255)).num_arcs == build(255).num_arcs
+
+
+def test_transcripts_may_come_from_a_generator():
+    for build in (fsa.ctc_graph, lambda rows: fsa.numerator_graphs(rows, fsa.Topology("ctc", 2))):
+        assert build(iter([[1], [2]])).labels.tolist() == build([[1], [2]]).labels.tolist()
 
 
 def test_no_transcripts_give_no_graphs():
