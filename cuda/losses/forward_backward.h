@@ -6,6 +6,7 @@
 // An utterance of T frames takes T + 1 steps, the last over column 0, the label -1, alone.
 #pragma once
 
+#include "losses/columns.h"
 #include "losses/jagged.h"
 
 namespace fsa {
@@ -19,22 +20,6 @@ struct NodeGraphs {
   Span<const int> node_columns;  // [node]
   Span<const int> arc_sources;  // [arc]
   Span<const int> arc_nodes;  // [arc]
-  Span<const int> column_splits;  // [graph + 1]
-  Span<const int> column_keys;  // [column] 2 * (label + 1), and 1 more if its arcs pay the delay penalty
-};
-
-KERNEL int label_of(int column_key) { return int(unsigned(column_key) / 2) - 1; }
-
-// The utterances of a batch, and where the results of each go.
-struct Segments {
-  Span<const int> graph_of;  // [utterance]
-  Span<const int> first_rows;  // [utterance]
-  Span<const int> durations;  // [utterance]
-  Span<const int64> posterior_starts;  // [utterance]
-  int64 num_classes;
-
-  // Labels are checked in Python, but can be edited without a trace.
-  KERNEL bool has_class(int label) const { return uint64(label) < uint64(num_classes); }
 };
 
 // A team takes an utterance for each slot of `Value`. Where there are several, they share a graph.
@@ -46,14 +31,12 @@ struct DenseTotals {
   Span<const Real> merging_weights;
   Span<const Real> leaving_weights;
   Span<const Real> arc_weights;  // In the order of the arcs; needed only for `arc_counts`.
-  Span<const Real> log_probs;  // [row][class]
-  double delay_penalty;
   Span<const int> order;  // [team][slot] -> utterance, longest first
   Span<Real> scratch;  // [lane][room]
   int64 room;
   int with_backward;
   Span<double> totals;  // [utterance]
-  Span<Real> posteriors;  // [utterance][frame][column]
+  Span<Real> cells;  // Scores on entry. The backward pass leaves posteriors.
   Span<Real> arc_counts;  // [utterance][arc of its graph], or empty; zero on entry
 
   using Many = Chance<Value>;
@@ -61,7 +44,7 @@ struct DenseTotals {
 
   // A team's utterances, and its scratch memory, whose size fsa/losses/forward_backward.py works out.
   struct Work {
-    Span<const int> utterances, keys, node_states, node_columns;
+    Span<const int> utterances, node_states, node_columns;
     int graph, num_states, num_nodes, num_columns, num_steps, num_layers;
     bool merges;
     Span<Many> emissions;  // [step][column]
@@ -91,14 +74,13 @@ struct DenseTotals {
   KERNEL Work open(const Team& team) const {
     Work work;
     work.utterances = order.slice(int64(team.index) * kSlots, smaller(int64(team.index + 1) * kSlots, order.size()));
-    const int graph = work.graph = batch.graph_of[work.utterances[0]];
-    work.keys = graphs.column_keys.slice(graphs.column_splits[graph], graphs.column_splits[graph + 1]);
+    const int graph = work.graph = int(batch.graph_of[work.utterances[0]]);
     work.node_states = graphs.entering.own_rows(graphs.node_states, graph);
     work.node_columns = graphs.entering.own_rows(graphs.node_columns, graph);
     work.num_states = graphs.leaving.row_splits[graph + 1] - graphs.leaving.row_splits[graph];
     work.num_nodes = int(work.node_states.size());
-    work.num_columns = int(work.keys.size());
-    work.num_steps = batch.durations[work.utterances[0]] + 1;
+    work.num_columns = int(batch.keys(work.utterances[0]).size());
+    work.num_steps = int(batch.durations[work.utterances[0]]) + 1;
     work.num_layers = with_backward ? work.num_steps + 1 : 2;
     work.merges = graphs.merging.rows.size() > 0;
     Span<Real> left = scratch.row(team.lane, room);
@@ -127,14 +109,11 @@ struct DenseTotals {
       const Span<Many> emissions = work.emissions.row(t, work.num_columns);
       for (int slot = 0; slot < kSlots; ++slot) {
         const int utterance = slot < work.utterances.size() ? work.utterances[slot] : -1;
-        const int duration = utterance < 0 ? -1 : batch.durations[utterance];
-        const int64 row = t < duration ? (int64(batch.first_rows[utterance]) + t) * batch.num_classes : 0;
-        const Real bonus = Real(delay_penalty * (duration / 2 - t));
-        if (team.rank % kAcross == 0) in_slot(emissions[0].twos, slot) = t == duration ? 0 : -infinity();
-        for (int column = 1 + team.rank % kAcross; column < work.num_columns; column += kAcross) {
-          const int key = work.keys[column], label = label_of(key);
-          const Real score = t >= duration ? -infinity() : batch.has_class(label) ? log_probs[row + label] : infinity();
-          in_slot(emissions[column].twos, slot) = key & 1 ? score + bonus : score;
+        const int64 duration = utterance < 0 ? -1 : batch.durations[utterance];
+        const int64 first = t < duration ? batch.cell_starts[utterance] + int64(t) * work.num_columns : 0;
+        for (int column = team.rank % kAcross; column < work.num_columns; column += kAcross) {
+          const Real at_end = t == duration && column == 0 ? 0 : -infinity();
+          in_slot(emissions[column].twos, slot) = t < duration ? cells[first + column] : at_end;
         }
       }
     }
@@ -238,8 +217,8 @@ struct DenseTotals {
     for (int slot = 0; slot < work.utterances.size(); ++slot) {
       const int utterance = work.utterances[slot];
       if (t >= batch.durations[utterance]) continue;
-      const int64 first = batch.posterior_starts[utterance] + int64(t) * work.num_columns;
-      EACH(column, work.num_columns) posteriors[first + column] = in_slot(work.column_shares[column], slot);
+      const Span<Real> posteriors = batch.cells(cells, utterance, t, work.num_columns);
+      EACH(column, work.num_columns) posteriors[column] = in_slot(work.column_shares[column], slot);
     }
     EACH(column, work.num_columns) work.column_shares[column] = Value{};
   }
@@ -247,40 +226,5 @@ struct DenseTotals {
 REGISTER_SIMD(DenseTotals<float, float>);
 REGISTER_SIMD(DenseTotals<float, Floats>);
 REGISTER(DenseTotals<double, double>);
-
-// The gradient of the network's output. A team owns a stretch of rows, since segments may overlap.
-template <class Real>
-struct SpreadPosteriors {
-  Segments batch;
-  Span<const int> column_splits;  // [graph + 1]
-  Span<const int> column_keys;  // [column]
-  Span<const Real> posteriors;  // [utterance][frame][column]
-  Span<const Real> factors;  // [utterance]
-  int64 num_rows;
-  Span<Real> out;  // [row][class]
-
-  KERNEL void operator()(Team& team) const {
-    const int64 begin = share_begin(team, team.index, num_rows), end = share_begin(team, team.index + 1, num_rows);
-    EACH_IN(team, cell, begin * batch.num_classes, end * batch.num_classes) out[cell] = 0;
-    team.sync();
-    for (int utterance = 0; utterance < factors.size(); ++utterance) {
-      const int64 first = batch.first_rows[utterance];
-      const int64 from = larger(begin, first), to = smaller(end, first + batch.durations[utterance]);
-      if (from >= to || factors[utterance] == 0) continue;
-      const int graph = batch.graph_of[utterance];
-      const Span<const int> keys = column_keys.slice(column_splits[graph], column_splits[graph + 1]);
-      for (int64 row = from; row < to; ++row) {
-        const int64 start = batch.posterior_starts[utterance] + (row - first) * keys.size();
-        EACH_IN(team, column, 1, keys.size()) {  // Column 0 is the final one.
-          const Real share = factors[utterance] * posteriors[start + column];
-          const int label = label_of(keys[column]);
-          if (batch.has_class(label)) atomic_add(out[row * batch.num_classes + label], share);
-        }
-      }
-    }
-  }
-};
-REGISTER(SpreadPosteriors<float>);
-REGISTER(SpreadPosteriors<double>);
 
 }  // namespace fsa

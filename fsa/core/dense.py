@@ -6,11 +6,12 @@ import copy
 import math
 from collections.abc import Sequence
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from ragged import RaggedShape, RaggedTensor
-from ragged.indexes import MAX_ELEMENTS, check_size, first_true, gather, ranges, splits_from_sizes
+from ragged.indexes import MAX_ELEMENTS, check_size, gather, ranges, splits_from_sizes
 from ragged.launch import eager
 from ragged.shape import shape_of
 
@@ -34,9 +35,15 @@ class DenseFsaVec:
             raise RuntimeError(f"log_probs has {log_probs.numel():,} entries; the limit is {MAX_ELEMENTS:,}")
         sequences, starts, durations = _checked_segments(supervision_segments, log_probs.shape, allow_truncate)
         check_size(int(durations.sum()) + 3 * len(durations), "frames")
-        self._log_probs = log_probs if log_probs.dtype == torch.float64 else log_probs.float()
-        self._duration = durations.int()
-        self._first_rows = (sequences * log_probs.shape[1] + starts).int()  # In log_probs as [row][class].
+        self._output = log_probs if log_probs.itemsize > 1 else log_probs.float()  # No kernel reads 8-bit floats.
+        self._duration = torch.from_numpy(durations.astype(np.int32))
+        first_rows = sequences * log_probs.shape[1] + starts  # In log_probs as [row][class].
+        self._first_rows = torch.from_numpy(first_rows.astype(np.int32))
+
+    @property
+    def _log_probs(self) -> Tensor:
+        """The output as float32 or float64. For half precision, each use makes a copy."""
+        return self._output if self._output.dtype == torch.float64 else self._output.float()
 
     @property
     def duration(self) -> Tensor:
@@ -45,15 +52,15 @@ class DenseFsaVec:
 
     @property
     def device(self) -> torch.device:
-        return self._log_probs.device
+        return self._output.device
 
     @property
     @eager
     def scores(self) -> Tensor:
         """A snapshot in k2's layout: label l is column l + 1, and each segment has a last row for the label -1."""
-        rows = steps_of(self)[1]
-        finals = torch.where(rows < 0, 0.0, -math.inf).to(self._log_probs.dtype)
-        return torch.cat([finals[:, None], gather(self._log_probs.flatten(0, 1), rows, -math.inf)], dim=1)
+        rows, log_probs = steps_of(self)[1], self._log_probs
+        finals = torch.where(rows < 0, 0.0, -math.inf).to(log_probs.dtype)
+        return torch.cat([finals[:, None], gather(log_probs.flatten(0, 1), rows, -math.inf)], dim=1)
 
     @property
     def dense_fsa_vec(self) -> DenseLayout:
@@ -66,18 +73,21 @@ class DenseFsaVec:
         return len(self._duration)
 
     def is_cpu(self) -> bool:
-        return self._log_probs.is_cpu
+        return self._output.is_cpu
 
     def is_cuda(self) -> bool:
-        return self._log_probs.is_cuda
+        return self._output.is_cuda
 
     def to(self, device: torch.device | str) -> DenseFsaVec:
-        log_probs = self._log_probs.to(device)
-        if log_probs is self._log_probs:
+        return self._reading(self._output.to(device))
+
+    def _reading(self, output: Tensor) -> DenseFsaVec:
+        """The same segments of another tensor of the same shape."""
+        if output is self._output:
             return self
-        moved = copy.copy(self)
-        moved._log_probs = log_probs
-        return moved
+        other = copy.copy(self)
+        other._output = output
+        return other
 
 
 class DenseLayout:
@@ -95,7 +105,7 @@ class DenseLayout:
         return self._dense.dim0()
 
     def scores_dim1(self) -> int:
-        return self._dense._log_probs.shape[2] + 1
+        return self._dense._output.shape[2] + 1
 
     def to(self, device: torch.device | str) -> DenseLayout:
         return DenseLayout(self._dense.to(device))
@@ -141,16 +151,13 @@ def as_dense(output: NetworkOutput, name: str = "dense") -> DenseFsaVec:
     log_probs = output[0]
     if log_probs.ndim != 3:
         raise ValueError(f"log_probs must be [utterance][frame][class], not of the shape {list(log_probs.shape)}")
-    lengths = checked_lengths(output[1], len(log_probs), "lengths").cpu()
-    if (too_long := lengths > log_probs.shape[1]).any():
-        row = first_true(too_long)
-        raise ValueError(f"lengths[{row}] is {lengths[row]}, but log_probs has {log_probs.shape[1]} frames")
+    lengths = checked_lengths(output[1], len(log_probs), "lengths", log_probs.shape[1])
     columns = [torch.arange(len(lengths), device="cpu"), torch.zeros_like(lengths), lengths]
     return DenseFsaVec(log_probs, torch.stack(columns, dim=1))
 
 
-def checked_lengths(given: Tensor | Sequence[int], count: int, name: str) -> Tensor:
-    """A caller's length for each of `count` utterances, as int64."""
+def checked_lengths(given: Tensor | Sequence[int], count: int, name: str, most: int = MAX_ELEMENTS) -> Tensor:
+    """A caller's length for each of `count` utterances, as int64 on the CPU."""
     try:
         lengths = given if isinstance(given, Tensor) else torch.as_tensor(given, device="cpu")
     except (TypeError, ValueError, RuntimeError) as error:
@@ -159,10 +166,12 @@ def checked_lengths(given: Tensor | Sequence[int], count: int, name: str) -> Ten
         raise TypeError(f"{name} must be integers, not {lengths.dtype}")
     if lengths.shape != (count,):
         raise ValueError(f"{name} needs an entry for each of {count} utterances, not the shape {list(lengths.shape)}")
-    if (negative := lengths < 0).any():
-        row = first_true(negative)
-        raise ValueError(f"{name}[{row}] is {lengths[row]}, which is negative")
-    return lengths.long()
+    lengths = lengths.to("cpu", torch.int64)
+    for row, length in enumerate(lengths.tolist()):
+        if not 0 <= length <= most:
+            problem = "which is negative" if length < 0 else f"but there is room for only {most}"
+            raise ValueError(f"{name}[{row}] is {length}, {problem}")
+    return lengths
 
 
 def steps_of(dense: DenseFsaVec) -> tuple[Tensor, Tensor]:
@@ -173,7 +182,8 @@ def steps_of(dense: DenseFsaVec) -> tuple[Tensor, Tensor]:
     return splits.to(dense.device), rows.to(dense.device)
 
 
-def _checked_segments(segments: Tensor, size: torch.Size, allow_truncate: int) -> tuple[Tensor, Tensor, Tensor]:
+def _checked_segments(segments: Tensor, size: torch.Size, allow_truncate: int) -> list[np.ndarray]:
+    """Sequences, starts and durations. NumPy costs least on arrays so small."""
     if not isinstance(segments, Tensor) or segments.dtype not in (torch.int32, torch.int64):
         found = getattr(segments, "dtype", type(segments))
         raise TypeError(f"supervision_segments must be an int32 or int64 tensor, not {found}")
@@ -182,17 +192,17 @@ def _checked_segments(segments: Tensor, size: torch.Size, allow_truncate: int) -
     if allow_truncate < 0:
         raise ValueError(f"allow_truncate cannot be negative, but is {allow_truncate}")
     num_sequences, num_frames, _ = size
-    sequences, starts, durations = segments.cpu().long().unbind(1)
+    sequences, starts, durations = np.array(segments.tolist(), np.int64).reshape(-1, 3).T
     for wrong, problem in (
         ((sequences < 0) | (sequences >= num_sequences), f"its sequence is out of range for {num_sequences}"),
         (durations < 0, "its duration is negative"),
-        ((starts < 0) | (starts > num_frames - (durations > 0).long()), f"it starts outside the {num_frames} frames"),
+        ((starts < 0) | (starts > num_frames - (durations > 0)), f"it starts outside the {num_frames} frames"),
         (
-            durations > num_frames + allow_truncate - starts,
+            durations - (num_frames - starts) > allow_truncate,
             f"it runs past the {num_frames} frames (see allow_truncate)",
         ),
     ):
         if wrong.any():
-            row = first_true(wrong)
+            row = int(wrong.argmax())
             raise ValueError(f"supervision_segments[{row}] is {segments[row].tolist()}: {problem}")
-    return sequences, starts, durations.minimum(num_frames - starts)
+    return [sequences, starts, np.minimum(durations, num_frames - starts)]

@@ -1,17 +1,17 @@
 """The CTC loss, over any graph."""
 
-import math
 from collections.abc import Sequence
 
 import torch
 from torch import Tensor
 
 from fsa.algorithms.lattice import Utterances, checked_beam
-from fsa.core.dense import NetworkOutput, as_dense, checked_lengths
+from fsa.core.dense import NetworkOutput, as_dense
 from fsa.core.entry import algorithm
 from fsa.core.fsa import Fsa
+from fsa.losses.formats import result_dtype
 from fsa.losses.forward_backward import log_totals
-from fsa.losses.reduction import check_reduction, reduced
+from fsa.losses.reduction import check_reduction, checked_delay_penalty, reduced
 
 
 @algorithm
@@ -32,22 +32,34 @@ def ctc_loss(
     loss by its entry of `target_lengths`, or by 1 if that is 0, and averages. An utterance with no path
     has a zero gradient, and a loss of inf, or 0 with `zero_infinity`.
 
-    A `delay_penalty` favours early tokens: one that begins at frame t of T gains `delay_penalty * (T // 2 - t)`.
-    Tokens begin on the arcs that are neither blank nor marked in the graph's `_is_repeat_token_`; or,
-    if it has no such attribute, on those with an aux label.
+    A positive `delay_penalty` favours early tokens: one that begins at frame t of T gains
+    `delay_penalty * (T // 2 - t)`. Tokens begin on the arcs that are neither blank nor marked in the graph's
+    `_is_repeat_token_`; or, if it has no such attribute, on those with an aux label.
     """
     check_reduction(reduction)
     checked_beam(output_beam, "output_beam")
-    if not 0 <= delay_penalty < math.inf:
-        raise ValueError(f"delay_penalty must be finite and 0 or more, not {delay_penalty}")
+    delay_penalty = checked_delay_penalty(delay_penalty)
     if reduction == "mean" and target_lengths is None:
         raise ValueError("the reduction 'mean' needs target_lengths")
     dense = as_dense(dense_fsa_vec, "dense_fsa_vec")
     utterances = Utterances(decoding_graph, dense, names=("decoding_graph", "dense_fsa_vec"))
-    losses = -log_totals(utterances, _token_starts(decoding_graph) if delay_penalty else None, float(delay_penalty))
+    losses = -log_totals(utterances, _token_starts(decoding_graph) if delay_penalty else None, delay_penalty)
     if reduction == "mean" and target_lengths is not None:
-        losses = losses / checked_lengths(target_lengths, len(losses), "target_lengths").to(losses.device).clamp(min=1)
-    return reduced(losses, reduction, zero_infinity).to(dense._log_probs.dtype)
+        losses = losses / _divisors(target_lengths, len(losses)).to(losses.device)
+    return reduced(losses, reduction, zero_infinity).to(result_dtype(dense._output))
+
+
+def _divisors(target_lengths: Tensor | Sequence[int], count: int) -> Tensor:
+    """As in k2, the lengths need not be whole, and one may serve for all."""
+    try:
+        lengths = torch.as_tensor(target_lengths, dtype=torch.float64, device="cpu")
+    except (TypeError, ValueError) as error:
+        raise TypeError(f"target_lengths must be a tensor or a list of numbers: {error}") from error
+    if lengths.shape not in ((), (1,), (count,)):
+        raise ValueError(f"target_lengths needs an entry for each of {count} utterances, not {list(lengths.shape)}")
+    if not (lengths >= 0).all():
+        raise ValueError(f"target_lengths must be 0 or more, but one is {lengths.min()}")
+    return lengths.masked_fill(lengths == 0, 1)
 
 
 def _token_starts(graph: Fsa) -> Tensor:

@@ -17,10 +17,13 @@ from fsa.losses.reduction import check_reduction, reduced
 from ragged import RaggedTensor
 from ragged.indexes import first_true, gather
 
-Rows = Sequence[Sequence[int]] | RaggedTensor
+Rows = Sequence[Sequence[int]] | RaggedTensor | Tensor
 
 
 def _references(rows: Rows, lattice: Fsa, name: str) -> RaggedTensor:
+    rows = rows.tolist() if isinstance(rows, Tensor) else rows
+    if not isinstance(rows, Sequence | RaggedTensor):
+        raise TypeError(f"{name} must be a list of lists of labels, or a RaggedTensor, not {type(rows).__name__}")
     references, _ = label_rows(rows if len(rows) else RaggedTensor([[0]])[:0], lattice.device, name)
     if references.dim0 != (count := lattice._structure.num_fsas):
         raise ValueError(f"{name} needs a row for each of {count} lattices, but has {references.dim0}")
@@ -87,9 +90,9 @@ def expected_error_loss(
     if (misfit := torch.where(is_final, frames != lengths, frames >= lengths)).any():
         member = int(members[first_true(misfit)])
         raise ValueError(f"alignments[{member}] has {splits.diff()[member]} labels, but needs one for each frame")
-    values = getattr(lattices, attribute)
-    if not isinstance(values, Tensor) or values.shape != frames.shape:
-        raise ValueError(f"the attribute {attribute!r} must be a tensor with one label for each arc")
+    values = getattr(lattices, attribute, None)
+    if not isinstance(values, Tensor) or values.shape != frames.shape or values.is_floating_point():
+        raise ValueError(f"the attribute {attribute!r} must be a tensor with one integer for each arc")
     wanted = gather(references.values, (gather(splits, members) + frames).masked_fill_(is_final, -1))
     errors = expected_cost(lattices, (values != wanted) & ~is_final, lattices.scores.dtype == torch.float64)
     return reduced(errors, reduction)

@@ -32,8 +32,9 @@ def mmi_loss(
     if not math.isfinite(den_scale):
         raise ValueError(f"den_scale must be finite, not {den_scale}")
     dense = as_dense(dense)
+    dense = dense._reading(dense._log_probs)  # The two gradients nearly cancel, which half precision cannot bear.
     numerators = log_totals(Utterances(num_graphs, dense, names=("num_graphs", "dense")))
     denominators = log_totals(Utterances(den_graph, dense, names=("den_graph", "dense")))
     no_path = numerators.minimum(denominators) == -math.inf  # Not where either is NaN.
     losses = (den_scale * denominators - numerators).masked_fill(no_path, math.inf)
-    return reduced(losses, reduction, zero_infinity).to(dense._log_probs.dtype)
+    return reduced(losses, reduction, zero_infinity).to(dense._output.dtype)

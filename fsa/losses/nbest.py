@@ -1,7 +1,5 @@
 """Lists of hypotheses."""
 
-from __future__ import annotations
-
 import operator
 
 import torch
@@ -12,6 +10,7 @@ from fsa.algorithms.paths import chains_along, k_best_paths, random_paths
 from fsa.algorithms.self_loops import add_epsilon_self_loops, remove_epsilon_self_loops
 from fsa.algorithms.shortest_path import shortest_path
 from fsa.core.batch import index_fsa
+from fsa.core.entry import algorithm
 from fsa.core.fsa import Fsa, assemble
 from fsa.core.maps import values_along
 from fsa.graphs.levenshtein import levenshtein_graph
@@ -46,12 +45,12 @@ class Nbest:
         return f"Nbest(num_seqs:{self.shape.dim0}, num_fsas:{len(self.fsa)})"
 
     @staticmethod
-    def _along(lattice: Fsa, paths: RaggedTensor) -> Nbest:
+    def _along(lattice: Fsa, paths: RaggedTensor) -> "Nbest":
         return Nbest(chains_along(lattice, paths), paths.shape.get_layer(0), paths.remove_axis(0))
 
     @staticmethod
-    @eager
-    def from_lattice(lattice: Fsa, num_paths: int, use_double_scores: bool = True, nbest_scale: float = 0.5) -> Nbest:
+    @algorithm
+    def from_lattice(lattice: Fsa, num_paths: int, use_double_scores: bool = True, nbest_scale: float = 0.5) -> "Nbest":
         """One path for each word sequence among `random_paths`, drawn with the scores times `nbest_scale`."""
         scores = lattice.scores.detach()
         scores = scores.where(scores.isinf(), scores * nbest_scale)
@@ -63,8 +62,8 @@ class Nbest:
         return Nbest._along(lattice, RaggedTensor(distinct.shape.get_layer(0).compose(rows.shape), rows.values))
 
     @staticmethod
-    @eager
-    def best(lattice: Fsa, k: int) -> Nbest:
+    @algorithm
+    def best(lattice: Fsa, k: int) -> "Nbest":
         """Exactly the `k` best word sequences of each lattice, best first, each by its best path."""
         return Nbest._along(lattice, k_best_paths(lattice, k, distinct=_word_attribute(lattice)))
 
@@ -89,7 +88,7 @@ class Nbest:
         return RaggedTensor(self.shape, self._arcs().with_values(getattr(self.fsa, name)).sum())
 
     @eager
-    def top_k(self, k: int) -> Nbest:
+    def top_k(self, k: int) -> "Nbest":
         """The `k` best paths of each utterance, best first. One with fewer repeats its last, or has empty ones."""
         if operator.index(k) < 0:
             raise ValueError(f"k must be 0 or more, not {k}")
@@ -102,8 +101,8 @@ class Nbest:
         kept_path = None if self.kept_path is None else self.kept_path[chosen]
         return Nbest(index_fsa(self.fsa, chosen), regular_shape([self.shape.dim0, k], splits.device), kept_path)
 
-    @eager
-    def intersect(self, lats: Fsa) -> Nbest:
+    @algorithm
+    def intersect(self, lats: Fsa) -> "Nbest":
         """For each path, the best one of its utterance's lattice with the same words, or an empty automaton.
 
         The result has the lattice's scores and attributes. Where this list or the lattices have no

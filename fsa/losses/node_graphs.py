@@ -3,6 +3,7 @@
 from typing import Any, NamedTuple
 from weakref import WeakKeyDictionary
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -16,9 +17,10 @@ class NodeGraphs(NamedTuple):
     """It depends on structure and labels, and never on scores."""
 
     arguments: dict[str, Any]  # The kernels' `NodeGraphs`.
+    columns: dict[str, Tensor]  # The kernels' `Segments` has these.
     entering_arcs: Tensor  # [position] -> arc
     leaving_arcs: Tensor
-    sizes: Tensor  # [graph] its states, arcs, nodes and columns, as int64 on the CPU
+    sizes: np.ndarray  # [graph] its states, arcs, nodes and columns, as int64
 
 
 _KNOWN: WeakKeyDictionary[Structure, tuple[Tensor, NodeGraphs]] = WeakKeyDictionary()
@@ -67,11 +69,10 @@ def _laid_out(structure: Structure, labels: Tensor, delayed: Tensor | None) -> N
         "node_columns": node_columns - gather(column_splits, graph_of_nodes),
         "arc_sources": sources,
         "arc_nodes": arc_nodes,
-        "column_splits": column_splits,
-        "column_keys": column_keys.int(),
     }
-    sizes = torch.stack([state_splits, arc_splits, node_splits, column_splits], dim=1).cpu().long().diff(dim=0)
-    return NodeGraphs(arguments, entering_arcs, leaving_arcs, sizes)
+    columns = {"column_splits": column_splits, "column_keys": column_keys.int()}
+    splits = torch.stack([state_splits, arc_splits, node_splits, column_splits], dim=1).cpu().numpy()
+    return NodeGraphs(arguments, columns, entering_arcs, leaving_arcs, np.diff(splits.astype(np.int64), axis=0))
 
 
 def _nodes(num_states: int, dests: Tensor, arc_keys: Tensor) -> tuple[Tensor, Tensor, Tensor]:

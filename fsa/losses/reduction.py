@@ -1,4 +1,4 @@
-"""From a loss for each utterance to the one that is returned."""
+"""The options that losses share."""
 
 import math
 
@@ -8,6 +8,13 @@ from torch import Tensor
 def check_reduction(reduction: str) -> None:
     if reduction not in ("none", "mean", "sum"):
         raise ValueError(f"reduction must be 'none', 'mean' or 'sum', not {reduction!r}")
+
+
+def checked_delay_penalty(delay_penalty: float) -> float:
+    """As in k2, a negative one counts as 0."""
+    if not math.isfinite(delay_penalty):
+        raise ValueError(f"delay_penalty must be finite, not {delay_penalty}")
+    return max(float(delay_penalty), 0.0)
 
 
 def reduced(losses: Tensor, reduction: str, zero_infinity: bool = False) -> Tensor:

@@ -6,7 +6,7 @@ from torch import Tensor
 from fsa.algorithms.entering import group_entering
 from fsa.algorithms.lattice import Utterances
 from ragged import RaggedTensor
-from ragged.indexes import empty_ints, gather
+from ragged.indexes import empty_ints, gather, materialized
 from ragged.launch import C_NAMES, lanes_for, launch
 from ragged.shape import shape_of
 
@@ -14,7 +14,7 @@ from ragged.shape import shape_of
 def best_totals(utterances: Utterances) -> Tensor:
     """[utterance] float64. The scores are added up again along the path, which is how autograd follows it."""
     graphs, log_probs = utterances.graphs, utterances.dense._log_probs
-    path, totals = _best_paths(utterances)
+    path, totals = _best_paths(utterances, log_probs)
     labels = gather(graphs.labels, path, -1)
     cells = (utterances.step_rows * utterances.num_classes + labels).masked_fill_(labels < 0, -1)
     steps = gather(graphs.scores, path).double() + gather(log_probs.flatten(), cells).double()
@@ -22,9 +22,9 @@ def best_totals(utterances: Utterances) -> Tensor:
     return sums.where(totals.isfinite(), totals)
 
 
-def _best_paths(utterances: Utterances) -> tuple[Tensor, Tensor]:
+def _best_paths(utterances: Utterances, log_probs: Tensor) -> tuple[Tensor, Tensor]:
     """[step] the arc taken, or -1 where there is no path; and [utterance] the total."""
-    graphs, log_probs, device = utterances.graphs, utterances.dense._log_probs, utterances.device
+    graphs, device = utterances.graphs, utterances.device
     entering, arcs = graphs._structure.derived(group_entering)
     states = utterances.num_graph_states.cpu().long()
     max_states = max(states.tolist(), default=0)
@@ -41,7 +41,7 @@ def _best_paths(utterances: Utterances) -> tuple[Tensor, Tensor]:
         labels=gather(graphs.labels, arcs),
         scores=gather(graphs.scores.detach().double(), arcs),
         graph_of=utterances.graph_of,
-        log_probs=log_probs.detach().contiguous(),
+        log_probs=materialized(log_probs.detach()),
         num_classes=utterances.num_classes,
         step_splits=utterances.step_splits,
         step_rows=utterances.step_rows,

@@ -74,6 +74,13 @@ def test_the_mean_with_a_silent_utterance_equals_torch(device):
     assert_close(found, torch_ctc(log_probs, [6, 4], transcripts, "mean"))
 
 
+def test_options_are_as_lenient_as_k2s(device):
+    graphs, frames = fsa.ctc_graph([[1], [2]], device=device), (noise(2, 2, 6, 4, device=device), [6, 4])
+    expected = fsa.ctc_loss(graphs, frames) / 3
+    for lengths in (torch.tensor([1.5, 1.5]), torch.tensor([1.5]), 1.5):
+        assert_close(fsa.ctc_loss(graphs, frames, 10, -1.0, "mean", target_lengths=lengths), expected)
+
+
 def ctc(graphs, frames, **options):
     return fsa.ctc_loss(graphs, frames, **options)
 
@@ -149,6 +156,7 @@ def test_the_delay_penalty_rewards_early_first_frames(device, blank, marked):
         ({"reduction": "max"}, "reduction"),
         ({"reduction": "mean"}, "needs target_lengths"),
         ({"reduction": "mean", "target_lengths": [1, 2]}, "target_lengths needs an entry"),
+        ({"reduction": "mean", "target_lengths": [-1]}, "target_lengths must be 0 or more"),
         ({"output_beam": -1}, "output_beam"),
         ({"delay_penalty": math.nan}, "delay_penalty"),
         ({"delay_penalty": 0.1}, "_is_repeat_token_"),

@@ -80,3 +80,14 @@ def test_a_lattice_with_no_path_adds_nothing(device):
     lattices = fsa.create_fsa_vec([fsa.Fsa.from_str("", acceptor=False), fsa.linear_fst([1], [3])]).to(device)
     assert fsa.mwer_loss(lattices, [[1], [4, 4]]).item() == 2
     assert fsa.expected_error_loss(lattices, [[1], [2]], reduction="none").tolist() == [0, 1]
+
+
+def test_references_may_be_a_tensor_and_wrong_arguments_are_named(device):
+    lattices = lattices_of(torch.zeros(1, 2, 3, device=device))
+    assert fsa.expected_error_loss(lattices, torch.tensor([[1, 2]])).item() == pytest.approx(4 / 3)
+    with pytest.raises(ValueError, match="'scores' must be a tensor with one integer"):
+        fsa.expected_error_loss(lattices, [[1, 2]], attribute="scores")
+    with pytest.raises(TypeError, match="ref_texts must be"):
+        fsa.mwer_loss(lattices, None)
+    with pytest.raises(TypeError, match="lattice must be"):
+        fsa.Nbest.from_lattice(None, 2)

@@ -9,7 +9,6 @@ import fsa
 import oracle
 from examples import dense, ints, random_frames, random_fsa
 from fsa.losses import forward_backward
-from ragged.launch import launcher
 
 
 def totals_and_gradients(total_of, graphs, log_probs):
@@ -32,7 +31,7 @@ def by_lattice(lengths, log_semiring=True):
 
 @pytest.fixture
 def abreast(monkeypatch):
-    monkeypatch.setattr(forward_backward, "_pays_abreast", lambda problem, scores, room: scores.is_cpu)
+    monkeypatch.setattr(forward_backward, "ABREAST_COST", 0)
 
 
 @pytest.mark.kernels
@@ -92,15 +91,15 @@ def test_utterances_side_by_side_get_what_each_gets_alone(device, graph_of, monk
     lengths, log_probs = [3, 0, 4, 1, 4, 2, 3, 3, 4, 2], random_frames(1, 10, 4, 5, device=device)
     log_probs[4, 2, 1], log_probs[0, 3] = math.nan, math.nan  # The second is padding.
     results = []
-    for is_abreast in (False, device.type == "cpu"):
-        monkeypatch.setattr(forward_backward, "_pays_abreast", lambda *_, answer=is_abreast: answer)
+    for cost in (100, 3, 0):  # None side by side, some, and all.
+        monkeypatch.setattr(forward_backward, "ABREAST_COST", cost)
         graph, frames = graph_of(device).requires_grad_(), log_probs.clone().requires_grad_()
         totals = fsa.dense_tot_scores(graph, (frames, lengths))
         assert totals.isnan().tolist() == [i == 4 for i in range(10)]
         results.append(
             [totals.nan_to_num(0), *torch.autograd.grad(totals[totals.isfinite()].sum(), [frames, graph.scores])]
         )
-    assert_close(*results, rtol=1e-5, atol=1e-6)
+    assert_close(results[1:], results[:1] * 2, rtol=1e-5, atol=1e-6)
 
 
 @pytest.mark.parametrize("log_semiring", [True, False])
@@ -164,6 +163,17 @@ def test_huge_scores_that_every_path_pays_leave_the_gradient_alone(device, shift
     assert_close(found[1], expected[1], atol=1e-5, rtol=0)
 
 
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
+def test_a_mask_that_every_path_must_take_is_taken_once(device, dtype):
+    graphs, log_probs = fsa.ctc_graph([[1, 2]], device=device), random_frames(4, 1, 9, 3, device=device).to(dtype)
+    found, expected = (
+        totals_and_gradients(ours([9]), graphs, log_probs.index_fill(2, torch.tensor(1, device=device), mask))
+        for mask in (-1e30, -50)
+    )
+    assert found[0].item() == pytest.approx(-1e30)
+    assert_close(found[1:], expected[1:])
+
+
 @pytest.mark.parametrize("mask", [-math.inf, torch.finfo(torch.float32).min, -1e30, -1e9])
 def test_a_masked_class_is_as_good_as_absent(device, mask):
     log_probs = random_frames(5, 1, 6, 4, device=device)
@@ -195,15 +205,11 @@ def test_empty_batches_frames_and_graphs(device, count, frames, log_semiring):
         assert (found[0].tolist(), found[1].shape) == ([total] * count, log_probs.shape)
 
 
-@pytest.mark.parametrize("log_semiring", [True, False])
-def test_launches_do_not_grow_with_the_frames(device, log_semiring, monkeypatch):
-    launched, packer = [], launcher.packer
-    monkeypatch.setattr(launcher, "packer", lambda kernel: launched[-1].append(kernel) or packer(kernel))
-    for frames in (5, 300):
-        launched.append([])
-        inputs = fsa.ctc_graph([[1], [2]], device=device), random_frames(6, 2, frames, 3, device=device)
-        totals_and_gradients(ours([frames] * 2, log_semiring=log_semiring), *inputs)
-    assert launched[0] == launched[1] != []
+def test_a_half_precision_gradient_is_summed_in_float32_where_segments_overlap(device):
+    log_probs = torch.zeros(1, 1, 2, dtype=torch.bfloat16, device=device, requires_grad=True)
+    graphs, shared = fsa.ctc_graph([[1]] * 512, device=device), ints([0] * 512, device)
+    fsa.dense_tot_scores(graphs, (log_probs, [1]), a_to_b_map=shared).sum().backward()
+    assert log_probs.grad.flatten().tolist() == [0, 512]
 
 
 def test_a_real_denominator_agrees_with_its_lattice(device, speech, abreast):

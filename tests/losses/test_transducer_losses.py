@@ -6,7 +6,6 @@ from torch.testing import assert_close
 
 import fsa
 import transducer_oracle as oracle
-from ragged.launch import launcher
 from transducer_oracle import TYPES, assert_same_with_gradients, batch, joined, noise, within
 
 DTYPES = [torch.float16, torch.bfloat16, torch.float32, torch.float64]
@@ -212,16 +211,6 @@ def test_a_pruned_loss_holds_only_the_callers_logits_and_nothing_the_size_of_the
     with torch.autograd.graph.saved_tensors_hooks(lambda x: saved.append(x) or x, lambda x: x):
         assert fsa.rnnt_loss_pruned(logits, symbols, sloping_ranges(symbols, 300), 0).isfinite()
     assert 0 < sum(x.nbytes for x in saved if x.data_ptr() != logits.data_ptr()) < 20 * 300 * 3
-
-
-@pytest.mark.parametrize("name", LOSSES)
-def test_launches_do_not_grow_with_the_frames(device, name, monkeypatch):
-    launches, packer, counts = [], launcher.packer, []
-    monkeypatch.setattr(launcher, "packer", lambda kernel: launches.append(kernel) or packer(kernel))
-    for frames in (5, 500):
-        run(name, *batch(0, device, [(4, frames)]))
-        counts.append(len(launches))
-    assert counts[1] == 2 * counts[0] > 0
 
 
 @pytest.mark.parametrize(

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 from torch.autograd.function import once_differentiable
 
-from fsa.losses.formats import result_dtype
+from fsa.losses.formats import fresh, result_dtype
 from fsa.losses.transducer.inputs import Transcripts, check_scores, check_shape, transcripts_of
 from fsa.losses.transducer.joint import joint_scores, whole_band
 from ragged.indexes import check_same_device, materialized
@@ -20,7 +20,7 @@ def _launch(kernel: str, like: Tensor, items: int, **arguments: Any) -> None:
 
 def _product(a: Tensor, b: Tensor) -> Tensor:
     """With `out`, autocast leaves a product in its inputs' precision."""
-    return torch.bmm(a, b, out=a.new_empty((len(a), a.shape[1], b.shape[2])))
+    return torch.bmm(a, b, out=fresh(a, (len(a), a.shape[1], b.shape[2])))
 
 
 class _Side(NamedTuple):
@@ -32,7 +32,7 @@ class _Side(NamedTuple):
 
     @staticmethod
     def of(logits: Tensor) -> "_Side":
-        tops, exps = logits.new_empty(logits.shape[:2]), torch.empty_like(logits)
+        tops, exps = logits.new_empty(logits.shape[:2]), fresh(logits, logits.shape)
         _launch("ShiftedExp", logits, logits.numel(), values=logits, classes=logits.shape[2], tops=tops, exps=exps)
         return _Side(logits, tops, exps)
 
@@ -117,7 +117,7 @@ def smoothed_scores(
     if not (math.isfinite(lm_only_scale) and math.isfinite(am_only_scale)):
         raise ValueError(f"lm_only_scale and am_only_scale must be finite, not {lm_only_scale} and {am_only_scale}")
     dtype = result_dtype(lm, am)
-    lm, am = materialized(lm.to(dtype)), materialized(am.to(dtype))
+    lm, am = (materialized(each.to(dtype, copy=each.is_inference())) for each in (lm, am))  # To be saved.
     terms = [(1 - lm_only_scale - am_only_scale, _AdditiveScores.apply(lm, am, transcripts, regular))]
     if lm_only_scale:
         terms.append((lm_only_scale, _lm_only_scores(lm, transcripts)))

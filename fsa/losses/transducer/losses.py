@@ -1,11 +1,9 @@
 """The four transducer losses. Each is minus the log-probability of `symbols`, [B, S], over all alignments."""
 
-import math
-
 import torch
 from torch import Tensor
 
-from fsa.losses.reduction import reduced
+from fsa.losses.reduction import checked_delay_penalty, reduced
 from fsa.losses.transducer.additive import additive_transcripts, smoothed_scores
 from fsa.losses.transducer.inputs import Extents, check_rnnt_type
 from fsa.losses.transducer.joint import Band, constrained, joint_scores, pruned_band, unpruned_band
@@ -16,9 +14,7 @@ from ragged.launch import eager
 
 def _with_delay_penalty(emit: Tensor, frame_dim: int, extents: Extents, delay_penalty: float) -> Tensor:
     """A symbol gains `delay_penalty` for each frame that it comes before the middle of its utterance."""
-    if not math.isfinite(delay_penalty):
-        raise ValueError(f"delay_penalty must be finite, not {delay_penalty}")
-    if delay_penalty <= 0:
+    if not checked_delay_penalty(delay_penalty):
         return emit
     middles = (extents.boundary[:, 3:].to(emit.dtype) - 1) / 2
     leads = middles - torch.arange(emit.shape[frame_dim], device=emit.device)  # [utterance][frame]

@@ -6,7 +6,8 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from fsa.losses.transducer.inputs import check_entries, check_ints, check_scores, extents_of
+from fsa.core.dense import checked_lengths
+from fsa.losses.transducer.inputs import check_ints, check_scores, extents_of
 from fsa.losses.transducer.losses import rnnt_loss_pruned, rnnt_loss_smoothed
 from fsa.losses.transducer.pruning import best_ranges, do_rnnt_pruning
 from ragged.indexes import check_same_device
@@ -18,15 +19,6 @@ class TransducerLosses(NamedTuple):
 
     simple: Tensor
     pruned: Tensor
-
-
-def _lengths(lengths: Tensor | Sequence[int], name: str, padded: Tensor) -> Tensor:
-    if not isinstance(lengths, Tensor):
-        lengths = torch.tensor(lengths, dtype=None if len(lengths) else torch.int64, device="cpu")
-    check_ints(lengths, name, batch=len(padded))
-    most = padded.shape[1]
-    check_entries(lengths, name, (lengths < 0) | (lengths > most), f"not within 0 to {most}", ValueError)
-    return lengths.to(padded.device, torch.int64)
 
 
 def _zero_padded(inputs: Tensor, name: str, used: Tensor) -> Tensor:
@@ -68,10 +60,10 @@ def pruned_transducer_loss(
     if not callable(joiner):
         raise TypeError(f"joiner must be callable, not {type(joiner).__name__}")
     ends = (
-        _lengths(symbol_lengths, "symbol_lengths", symbols).to(am.device),
-        _lengths(frame_lengths, "frame_lengths", am),
+        checked_lengths(symbol_lengths, len(am), "symbol_lengths", symbols.shape[1]),
+        checked_lengths(frame_lengths, len(am), "frame_lengths", am.shape[1]),
     )
-    boundary = torch.nn.functional.pad(torch.stack(ends, 1), (2, 0))
+    boundary = torch.nn.functional.pad(torch.stack(ends, 1), (2, 0))  # On the CPU, checking it costs no wait.
     options = boundary, rnnt_type, delay_penalty, reduction
     simple, (px_grad, py_grad) = rnnt_loss_smoothed(
         lm, am, symbols, termination_symbol, lm_only_scale, am_only_scale, *options, True, zero_infinity=zero_infinity
