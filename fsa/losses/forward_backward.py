@@ -9,7 +9,7 @@ from torch import Tensor
 from torch.autograd.function import once_differentiable
 
 from fsa.algorithms.lattice import Utterances
-from fsa.losses.formats import FORMATS, fresh, result_dtype
+from fsa.losses.formats import FORMATS, result_dtype
 from fsa.losses.node_graphs import NodeGraphs, node_graphs_of
 from ragged.indexes import count_up, materialized, needs_grad
 from ragged.launch import C_NAMES, lanes_for, launch, teams_for
@@ -88,7 +88,7 @@ class _LogTotals(torch.autograd.Function):
 def _read_columns(output: Tensor, problem: _Problem) -> Tensor:
     """[utterance][frame][column] scores. The output is read where it lies, whatever its dtype and strides."""
     output, count = output.resolve_neg(), len(problem.durations)
-    cells = fresh(output, [int(problem.durations @ problem.sizes[:, 3])], result_dtype(output))
+    cells = output.new_empty(int(problem.durations @ problem.sizes[:, 3]), dtype=result_dtype(output))
     extent = output.numel() and 1 + sum((size - 1) * step for size, step in zip(output.shape, output.stride()))
     teams_each = teams_for(len(cells) // max(count, 1) + 1, output.device)
     launch(
@@ -135,7 +135,7 @@ def _run(cells: Tensor, scores: Tensor, problem: _Problem, with_backward: bool, 
                 graphs=graphs.arguments,
                 batch=problem.batch,
                 order=torch.tensor(order, dtype=torch.int32, device=device),
-                scratch=fresh(scores, [lanes_for(teams, device) * room]),
+                scratch=scores.new_empty(lanes_for(teams, device) * room),
                 room=room,
                 with_backward=with_backward,
                 cells=cells,
@@ -181,7 +181,7 @@ def _frame_gradient(
 ) -> Tensor:
     if dtype != posteriors.dtype and _segments_overlap(problem):
         dtype = posteriors.dtype  # A half-precision sum stalls after a few hundred terms.
-    out, num_rows = fresh(posteriors, shape, dtype), shape[0] * shape[1]
+    out, num_rows = posteriors.new_empty(shape, dtype=dtype), shape[0] * shape[1]
     launch(
         f"SpreadPosteriors<{FORMATS[dtype]}>",
         out.device,

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 from torch.autograd.function import once_differentiable
 
-from fsa.losses.formats import FORMATS, check_floats, fresh, result_dtype
+from fsa.losses.formats import FORMATS, check_floats, result_dtype
 from ragged.indexes import materialized, needs_grad
 from ragged.launch import eager, launch, teams_for
 
@@ -20,7 +20,7 @@ _LEFT, _RIGHT = _Curve(4.0, 0.035), _Curve(1.0, 0.313261687)
 
 
 def _activate(x: Tensor, curve: _Curve, slopes: Tensor | None = None, codes: Tensor | None = None) -> Tensor:
-    outputs = fresh(x, x.shape, result_dtype(x))
+    outputs = x.new_empty(x.shape, dtype=result_dtype(x))
     launch(
         f"Swoosh<{FORMATS[x.dtype]}>",
         x.device,
@@ -37,7 +37,7 @@ def _activate(x: Tensor, curve: _Curve, slopes: Tensor | None = None, codes: Ten
 
 def _with_slopes(x: Tensor, curve: _Curve) -> tuple[Tensor, Tensor]:
     check_floats(x, "x")
-    slopes = fresh(x, x.shape, result_dtype(x))
+    slopes = x.new_empty(x.shape, dtype=result_dtype(x))
     return _activate(x, curve, slopes=slopes), slopes
 
 
@@ -49,7 +49,7 @@ class _Swoosh(torch.autograd.Function):
         if x.dtype is torch.float64:
             outputs, kept = _with_slopes(x, curve)
         else:
-            kept = fresh(x, x.shape, torch.int16)
+            kept = x.new_empty(x.shape, dtype=torch.int16)
             outputs = _activate(x, curve, codes=kept)
         ctx.dtype = x.dtype
         ctx.save_for_backward(kept)
@@ -61,7 +61,7 @@ class _Swoosh(torch.autograd.Function):
         (kept,) = ctx.saved_tensors
         if ctx.dtype is torch.float64:
             return grad * kept, None
-        out = fresh(kept, kept.shape, ctx.dtype)
+        out = torch.empty_like(kept, dtype=ctx.dtype)
         kernel, teams = f"SwooshGradient<{FORMATS[ctx.dtype]}>", teams_for(out.numel(), out.device)
         launch(kernel, out.device, teams, codes=kept, outputs_grad=materialized(grad), inputs_grad=out)
         return out, None

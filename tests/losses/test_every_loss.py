@@ -198,10 +198,3 @@ def test_steps_leave_no_tensors_behind(device):
         assert tensors_after(1) == tensors_after(3)
     finally:
         gc.enable()
-
-
-def test_large_buffers_behave_as_small_ones(device, loss, monkeypatch):
-    expected = with_gradient(loss, output(device))
-    monkeypatch.setattr(formats, "MIN_HUGE_BYTES", 1)
-    assert_close(with_gradient(loss, output(device)), expected)
-    fsa.swoosh_l(output(device).requires_grad_()).mul_(2).sum().backward()

@@ -83,7 +83,7 @@ def test_a_lattice_with_no_path_adds_nothing(device):
 
 
 def test_references_may_be_a_tensor_and_wrong_arguments_are_named(device):
-    lattices = lattices_of(torch.zeros(1, 2, 3, device=device))
+    lattices = fsa.create_fsa_vec([lattices_of(torch.zeros(3, 3, 3, device=device))[1]])
     assert fsa.expected_error_loss(lattices, torch.tensor([[1, 2]])).item() == pytest.approx(4 / 3)
     with pytest.raises(ValueError, match="'scores' must be a tensor with one integer"):
         fsa.expected_error_loss(lattices, [[1, 2]], attribute="scores")

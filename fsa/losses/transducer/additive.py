@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 from torch.autograd.function import once_differentiable
 
-from fsa.losses.formats import fresh, result_dtype
+from fsa.losses.formats import result_dtype
 from fsa.losses.transducer.inputs import Transcripts, check_scores, check_shape, transcripts_of
 from fsa.losses.transducer.joint import joint_scores, whole_band
 from ragged.indexes import check_same_device, materialized
@@ -20,7 +20,7 @@ def _launch(kernel: str, like: Tensor, items: int, **arguments: Any) -> None:
 
 def _product(a: Tensor, b: Tensor) -> Tensor:
     """With `out`, autocast leaves a product in its inputs' precision."""
-    return torch.bmm(a, b, out=fresh(a, (len(a), a.shape[1], b.shape[2])))
+    return torch.bmm(a, b, out=a.new_empty((len(a), a.shape[1], b.shape[2])))
 
 
 class _Side(NamedTuple):
@@ -32,7 +32,7 @@ class _Side(NamedTuple):
 
     @staticmethod
     def of(logits: Tensor) -> "_Side":
-        tops, exps = logits.new_empty(logits.shape[:2]), fresh(logits, logits.shape)
+        tops, exps = logits.new_empty(logits.shape[:2]), torch.empty_like(logits)
         _launch("ShiftedExp", logits, logits.numel(), values=logits, classes=logits.shape[2], tops=tops, exps=exps)
         return _Side(logits, tops, exps)
 

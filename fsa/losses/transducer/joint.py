@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 from torch.autograd.function import once_differentiable
 
-from fsa.losses.formats import FORMATS, fresh, result_dtype
+from fsa.losses.formats import FORMATS, result_dtype
 from fsa.losses.transducer.inputs import Transcripts, band_starts, check_scores, check_shape, transcripts_of
 from fsa.losses.transducer.recursion import band_layout
 from ragged.indexes import materialized
@@ -72,7 +72,7 @@ class _JointScores(torch.autograd.Function):
     def backward(ctx: Any, emit_grad: Tensor, blank_grad: Tensor) -> tuple[Tensor, None, None]:
         logits, normalizers = ctx.saved_tensors
         grads = {"emit_grad": materialized(emit_grad), "blank_grad": materialized(blank_grad)}
-        out = fresh(logits, logits.shape)
+        out = logits.new_empty(logits.shape)
         _launch("JointGradient", logits, ctx.band, ctx.hat, normalizers=normalizers, logits_grad=out, **grads)
         return out, None, None
 
