@@ -144,6 +144,7 @@ struct DenseTotals {
     team.sync();
     Many total = Many::zero();
     for (int t = 0; t < work.num_steps; ++t) {
+      interruption_point();
       const Span<Many> emissions = work.emissions.row(t, work.num_columns), next = work.layer(t + 1);
       entering.multiply(team, states_before(team, work, merging, t), [&](int node, const Many& sum) {
         next[node] = sum * emissions[work.node_columns[node]];
@@ -164,6 +165,7 @@ struct DenseTotals {
     EACH(arc, work.arc_shares.size()) work.arc_shares[arc] = Value{};
     team.sync();
     for (int t = work.num_steps - 1; t >= 0; --t) {
+      interruption_point();
       share_among_columns(team, work, t);
       if (work.arc_shares.size()) share_among_arcs(team, work, states_before(team, work, merging, t));
       store_posteriors(team, work, t);

@@ -76,6 +76,7 @@ struct TransducerRecursion {
     team.sync();
     Range nodes{0, 1};
     for (wave = 0; wave < num_waves; ++wave) {
+      interruption_point();
       nodes = trimmed(team, box, wave, nodes);
       if (nodes.size() <= 0) return -infinity();
       if (team.rank == 0) {
@@ -110,6 +111,7 @@ struct TransducerRecursion {
     Range later_nodes{box.s_end - box.s_begin, box.s_end - box.s_begin + 1};
     if (team.rank == 0) later[later_nodes.begin] = at_end;
     for (int wave = waves_done - 1; wave >= 0; --wave) {
+      interruption_point();
       team.sync();  // This wave reads what the later one wrote, and overwrites what it read.
       const Range nodes{ends[2 * int64(wave)], ends[2 * int64(wave) + 1]};
       const auto hand_back = [&](Real& share, int64 dest) {

@@ -65,11 +65,29 @@ class Utterances:
         if num_graphs not in (1, self.count):
             raise ValueError(f"{self.count} segments need one graph, or one each, but {names[0]} has {num_graphs}")
         self.graph_of = (zero_ints if num_graphs == 1 else count_up)(self.count, self.device)
-        self.num_classes = dense._log_probs.shape[2]
+        self.num_classes = dense._output.shape[2]
         self._check_labels()
-        self.step_splits, self.step_rows = steps_of(dense)
-        self.num_steps = len(self.step_rows)
-        self.num_graph_states = gather(graphs._structure.state_splits.diff(), self.graph_of)
+
+    @cached_property
+    def _steps(self) -> tuple[Tensor, Tensor]:
+        """Put off, since the losses do without."""
+        return steps_of(self.dense)
+
+    @property
+    def step_splits(self) -> Tensor:
+        return self._steps[0]
+
+    @property
+    def step_rows(self) -> Tensor:
+        return self._steps[1]
+
+    @property
+    def num_steps(self) -> int:
+        return len(self.step_rows)
+
+    @cached_property
+    def num_graph_states(self) -> Tensor:
+        return gather(self.graphs._structure.state_splits.diff(), self.graph_of)
 
     @cached_property
     def arguments(self) -> dict[str, Any]:
@@ -80,7 +98,7 @@ class Utterances:
             "labels": graphs.labels,
             "scores": graphs.scores.detach().float().contiguous(),
             "graph_of": self.graph_of,
-            "log_probs": dense._log_probs.detach().float().contiguous(),
+            "log_probs": dense._output.detach().float().contiguous(),
             "num_classes": self.num_classes,
             "first_rows": dense._first_rows.to(self.device),
             "step_splits": self.step_splits,
@@ -117,7 +135,7 @@ class Utterances:
         lattice = from_arc_map(self.graphs, structure, arc_map)
         # A last step begins at cell 0 and has the label -1, which gathers nothing.
         cells = per_arc(self.step_rows.clamp(min=0) * self.num_classes).add_(lattice.labels)
-        acoustic = gather(self.dense._log_probs.flatten(), cells)
+        acoustic = gather(self.dense._output.flatten(), cells)
         lattice.scores = lattice.scores.to(torch.result_type(lattice.scores, acoustic)).add_(acoustic)
         if seqframe_idx_name:
             setattr(lattice, seqframe_idx_name, per_arc(self.seqframes))

@@ -20,13 +20,20 @@ SEEDS = int(os.environ.get("SEEDS", 100))
 FAILED = "failed"
 
 
+def all_cases():
+    import cases
+    import loss_cases
+
+    return {**cases.CASES, **loss_cases.CASES}
+
+
 def record(name, seed):
     import torch
-    from cases import CASES, plain
+    from cases import plain
 
     torch.manual_seed(seed)
     try:
-        return plain(CASES[name](random.Random(seed)))
+        return plain(all_cases()[name](random.Random(seed)))
     except Exception as error:
         return {FAILED: repr(error)[:200]}
 
@@ -34,11 +41,11 @@ def record(name, seed):
 def record_all(path, names):
     """Each case runs in a forked process, since k2 may abort."""
     import torch
-    from cases import CASES
 
     torch.set_num_threads(1)
+    all_cases()  # Imported once, before the forks.
     results = {}
-    for name in names or CASES:
+    for name in names or all_cases():
         results[name] = []
         while len(results[name]) < SEEDS:
             receiver, sender = multiprocessing.Pipe(duplex=False)
