@@ -1,8 +1,6 @@
 """`fsa align`: find when each word of a transcript was said."""
 
 import argparse
-import json
-import math
 import os
 import sys
 from collections.abc import Iterator
@@ -13,11 +11,11 @@ from pathlib import Path
 import torch
 from torch import Tensor
 
-from fsa.cli.batch_job import BatchJob, usable_device
+from fsa.cli.batch_job import BatchJob, add_emissions_arguments, check_frame_seconds, usable_device
 from fsa.cli.compile import add_lexicon_arguments, lexicon_from
 from fsa.cli.corpus import Emissions, file_name, read_transcripts
 from fsa.cli.graph_files import checked_output
-from fsa.cli.timed_text import ctm_lines, srt_text, textgrid_text
+from fsa.cli.timed_text import ctm_lines, json_line, srt_text, textgrid_text
 from fsa.cli.written_words import spoken_parts, written_spans
 from fsa.core.files import atomic_write
 from fsa.decoding.align import Alignment, align
@@ -29,12 +27,9 @@ _LONGEST_FILE_NAME = 255  # In bytes, on most file systems.
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("emissions", help="an .npz file with [frame][class] log-probabilities for each utterance id")
+    add_emissions_arguments(parser)
     parser.add_argument("--text", required=True, metavar="FILE", help="lines of `id word word ...`")
     add_lexicon_arguments(parser)
-    parser.add_argument(
-        "--frame-seconds", type=float, default=0.02, metavar="X", help="the length of a frame (default: %(default)s)"
-    )
     parser.add_argument("--format", choices=_SUFFIXES, help="default: by the suffix of --output, or else ctm")
     parser.add_argument(
         "-o", "--output", metavar="PATH", help="a file, or a folder for a file per utterance (default: standard output)"
@@ -45,8 +40,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> None:
     device = usable_device(args.device)
-    if not 1e-6 <= args.frame_seconds < math.inf:
-        raise ValueError(f"--frame-seconds must be a number from 0.000001 up, not {args.frame_seconds}")
+    check_frame_seconds(args.frame_seconds)
     lexicon, transcripts, emissions = lexicon_from(args), read_transcripts(args.text), Emissions(args.emissions)
     output = _Output(args, len(emissions.names))
     parts_of = cache(partial(spoken_parts, lexicon=lexicon))
@@ -80,18 +74,14 @@ def run(args: argparse.Namespace) -> None:
 
 
 def _formatted(form: str, name: str, result: Alignment, words: list[Span], frame_seconds: float) -> str:
-    def timed(span: Span) -> dict[str, str | float]:
-        start, end = (round(frame * frame_seconds, 6) for frame in (span.start, span.end))
-        return {"text": span.text, "start": start, "end": end, "confidence": round(span.confidence, 4)}
-
     if form == "ctm":
         return "".join(line + "\n" for line in ctm_lines(name, words, frame_seconds))
     if form == "srt":
         return srt_text(words, frame_seconds)
     if form == "textgrid":
         return textgrid_text(words, result.tokens, len(result.labels), frame_seconds)
-    spans = {"words": list(map(timed, words)), "tokens": list(map(timed, result.tokens))}
-    return json.dumps({"id": name, "score": round(result.score, 4), **spans}, ensure_ascii=False) + "\n"
+    text, score = " ".join(word.text for word in words), round(result.score, 4)
+    return json_line(name, words, result.tokens, frame_seconds, text=text, score=score) + "\n"
 
 
 class _Output:

@@ -1,6 +1,8 @@
 """Working through a corpus: in batches, among the processes that torchrun starts, and past bad utterances."""
 
+import argparse
 import datetime
+import math
 import os
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, TypeVar
@@ -20,6 +22,18 @@ _LONGEST_WAIT = datetime.timedelta(days=1)  # For another process to finish its 
 
 class Skipped(Exception):
     """Utterances were skipped, and each has been reported."""
+
+
+def add_emissions_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("emissions", help="an .npz file with [frame][class] log-probabilities for each utterance id")
+    parser.add_argument(
+        "--frame-seconds", type=float, default=0.02, metavar="X", help="the time between frames (default: %(default)s)"
+    )
+
+
+def check_frame_seconds(seconds: float) -> None:
+    if not 1e-6 <= seconds < math.inf:  # Times are written to the microsecond at best.
+        raise ValueError(f"--frame-seconds must be a positive number, from 0.000001 up, not {seconds}")
 
 
 def usable_device(name: str) -> torch.device:

@@ -1,5 +1,6 @@
-"""Words with times, as NIST's CTM, SubRip subtitles and Praat's TextGrid. Spans come in the order of time."""
+"""Words with times, as JSON, NIST's CTM, SubRip subtitles and Praat's TextGrid. Spans come in the order of time."""
 
+import json
 from collections.abc import Iterator, Sequence
 
 from fsa.decoding.spans import Span
@@ -9,6 +10,19 @@ _LINE_LENGTH, _CUE_SECONDS, _PAUSE_SECONDS = 42, 6.0, 0.7
 _SENTENCE_ENDS = tuple(".?!\u2026\u3002\uff1f\uff01")
 # SubRip has no escapes, and players read these as markup. Their full-width forms look the same and mean nothing.
 _WITHOUT_MARKUP = {ord(mark): ord(mark) + 0xFEE0 for mark in "<>{}\\"}
+
+
+def json_line(
+    utterance_id: str, words: Sequence[Span], tokens: Sequence[Span], frame_seconds: float, **fields: object
+) -> str:
+    """One record of JSON Lines, with no line end."""
+
+    def timed(kind: str, span: Span) -> dict[str, object]:
+        start, end = (round(frame * frame_seconds, 6) for frame in (span.start, span.end))
+        return {kind: span.text, "start": start, "end": end, "confidence": round(span.confidence, 4)}
+
+    spans = {"words": [timed("word", span) for span in words], "tokens": [timed("token", span) for span in tokens]}
+    return json.dumps({"version": 1, "id": utterance_id, **fields, **spans}, ensure_ascii=False)
 
 
 def ctm_lines(utterance_id: str, words: Sequence[Span], frame_seconds: float) -> list[str]:

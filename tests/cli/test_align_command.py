@@ -42,10 +42,12 @@ def test_json_lines_hold_the_score_and_the_tokens_of_a_lexicon():
     assert main(f"{ALIGN} --lexicon lexicon -o out.jsonl".split()) == 0
     times = {"start": 0.02, "end": 0.06, "confidence": 0.9}
     assert json.loads(Path("out.jsonl").read_text()) == {
+        "version": 1,
         "id": "u2",
+        "text": "One.",
         "score": round(4 * math.log(0.9), 4),
-        "words": [{"text": "One.", **times}],
-        "tokens": [{"text": "a", **times}],
+        "words": [{"word": "One.", **times}],
+        "tokens": [{"token": "a", **times}],
     }
 
 
