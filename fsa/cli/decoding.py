@@ -1,8 +1,6 @@
 """What `fsa decode` and `fsa transcribe` share: their options, and everything after the network."""
 
 import argparse
-import dataclasses
-import json
 import math
 import sys
 import warnings
@@ -16,13 +14,12 @@ from torch import Tensor
 from fsa.cli.batch_job import BatchJob
 from fsa.cli.corpus import file_name, read_transcripts
 from fsa.cli.graph_files import checked_output
-from fsa.cli.timed_text import ctm_lines
+from fsa.cli.timed_text import ctm_lines, json_line
 from fsa.core.files import FilePath, atomic_write, naming, numbered_fields, read_text
 from fsa.core.fsa import Fsa
 from fsa.decoding import decoder as defaults
 from fsa.decoding.errors import WordErrors
-from fsa.decoding.result import Decoding
-from fsa.decoding.spans import Span
+from fsa.decoding.result import Decoding, Hypothesis
 from fsa.io.arpa import read_arpa
 from fsa.io.openfst import write_openfst
 from fsa.io.slf import slf_text
@@ -120,7 +117,9 @@ class DecodingJob:
         )
 
         def work(batch: dict[str, Tensor]) -> list[_Result]:
-            decodings = decoder([frames.log_softmax(-1) if frames.numel() else frames for frames in batch.values()])
+            decodings = decoder(
+                [frames.log_softmax(-1) if frames.numel() else frames for frames in batch.values()]
+            )
             return [self._result(name, decoding, frame_seconds) for name, decoding in zip(batch, decodings)]
 
         job, results = BatchJob(self._names, device), {}
@@ -143,7 +142,10 @@ class DecodingJob:
         if args.format == "ctm":
             lines = ctm_lines(name, decoding.word_spans, frame_seconds)
         elif args.format == "jsonl":
-            lines = [json.dumps(_record(name, decoding, args.nbest, frame_seconds), ensure_ascii=False)]
+            fields = _fields(decoding.best)
+            if args.nbest:
+                fields["nbest"] = list(map(_fields, decoding.nbest(args.nbest)))
+            lines = [json_line(name, decoding.word_spans, decoding.token_spans, frame_seconds, **fields)]
         elif args.nbest:
             lines = [" ".join([f"{name}-{i}", *each.words]) for i, each in enumerate(decoding.nbest(args.nbest), 1)]
         else:
@@ -175,27 +177,6 @@ class DecodingJob:
                 print("oracle", errors._replace(errors=fewest), file=sys.stderr)
 
 
-def span_records(spans: Sequence[Span], kind: str, frame_seconds: float) -> list[dict[str, Any]]:
-    return [
-        {
-            kind: span.text,
-            "start": round(span.start * frame_seconds, 6),
-            "end": round(span.end * frame_seconds, 6),
-            "confidence": round(span.confidence, 4),
-        }
-        for span in spans
-    ]
-
-
-def _record(name: str, decoding: Decoding, nbest: int | None, frame_seconds: float) -> dict[str, Any]:
-    def scores(hypothesis: Any) -> dict[str, Any]:
-        fields = {key: value for key, value in dataclasses.asdict(hypothesis).items() if key != "words"}
-        return {
-            "text": hypothesis.text,
-            **{key: round(x, 4) if math.isfinite(x) else None for key, x in fields.items()},
-        }
-
-    record = {"version": 1, "id": name, **scores(decoding.best)}
-    record["words"] = span_records(decoding.word_spans, "word", frame_seconds)
-    record["tokens"] = span_records(decoding.token_spans, "token", frame_seconds)
-    return record | ({"nbest": list(map(scores, decoding.nbest(nbest)))} if nbest else {})
+def _fields(hypothesis: Hypothesis) -> dict[str, Any]:
+    scores = {name: getattr(hypothesis, name) for name in ("score", "am_score", "lm_score")}
+    return {"text": hypothesis.text, **{name: round(x, 4) if math.isfinite(x) else None for name, x in scores.items()}}
