@@ -118,7 +118,7 @@ class DecodingJob:
 
         def work(batch: dict[str, Tensor]) -> list[_Result]:
             decodings = decoder(
-                [frames.log_softmax(-1) if frames.numel() else frames for frames in batch.values()]
+                [frames.where(frames == -math.inf, frames.log_softmax(-1)) for frames in batch.values()]
             )
             return [self._result(name, decoding, frame_seconds) for name, decoding in zip(batch, decodings)]
 
