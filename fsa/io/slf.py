@@ -5,6 +5,8 @@ import re
 from fsa.algorithms.top_sort import top_sort
 from fsa.core.fsa import Fsa
 
+_ROUNDING = 1e-4  # Of a word's scores, which are sums of float32.
+
 
 def _escaped(text: str) -> str:
     """HTK's readers end a field at white space, and take a quote at its start to open a string."""
@@ -13,21 +15,27 @@ def _escaped(text: str) -> str:
 
 
 def slf_text(lattice: Fsa, utterance: str, frame_seconds: float, word_bonus: float) -> str:
-    """A word lattice, with words on links, and natural-log acoustic, LM and pronunciation scores."""
+    """A word lattice, with words on links, and natural-log acoustic, LM and pronunciation scores.
+
+    The format has no field for boosts. They join the pronunciation scores, so that paths keep their totals.
+    """
     lattice = top_sort(lattice)
     sources, dests, labels, _ = lattice.arcs_as_tensor().t().tolist()
     frames = {0: 0, **dict(zip(dests, lattice.end_frames.tolist()))}
+    pronunciation_scale = lattice.lm_scale or 1
+    others = (
+        lattice.scores - lattice.am_scores - lattice.lm_scale * lattice.lm_scores - word_bonus * (lattice.labels > 0)
+    )
     lines = [
         "VERSION=1.0",
         f"UTTERANCE={_escaped(utterance)}",
-        f"lmscale={lattice.lm_scale:g} prscale={lattice.lm_scale:g} wdpenalty={word_bonus:g}",
+        f"lmscale={lattice.lm_scale:g} prscale={pronunciation_scale:g} wdpenalty={word_bonus:g}",
         f"N={lattice.shape[0]} L={lattice.num_arcs}",
         *(f"I={state} t={frames[state] * frame_seconds:.3f}" for state in range(lattice._structure.num_states)),
     ]
     words = (_escaped(lattice.labels_sym[label]) if label > 0 else "!NULL" for label in labels)
-    scores = (getattr(lattice, name).tolist() for name in ("am_scores", "lm_scores", "lexicon_scores"))
-    for i, (source, dest, word, am, lm, lexicon) in enumerate(zip(sources, dests, words, *scores)):
-        lines.append(
-            f"J={i} S={source} E={dest} W={word} a={am:.5f} l={lm:.5f}" + (f" r={lexicon:.5f}" if lexicon else "")
-        )
+    scores = (each.tolist() for each in (lattice.am_scores, lattice.lm_scores, others / pronunciation_scale))
+    for i, (source, dest, word, am, lm, other) in enumerate(zip(sources, dests, words, *scores)):
+        pronunciation = f" r={other:.5f}" if abs(other) > _ROUNDING else ""
+        lines.append(f"J={i} S={source} E={dest} W={word} a={am:.5f} l={lm:.5f}{pronunciation}")
     return "".join(line + "\n" for line in lines)

@@ -68,13 +68,16 @@ def best_of_slf(text):
         score, words = best[link["S"]]
         word = [] if link["W"] == "!NULL" else [link["W"]]
         score += float(link["a"]) + float(header["lmscale"]) * float(link["l"]) + float(header["wdpenalty"]) * len(word)
+        score += float(header["prscale"]) * float(link.get("r", 0))
         best[link["E"]] = max(best.get(link["E"], (-1e9, [])), (score, words + word))
     return best[str(int(header["N"]) - 1)]
 
 
-def test_lattices_hold_the_same_best_path_in_both_formats(decode, folder):
+@pytest.mark.parametrize("options", ["", "--boost boosts", "--boost boosts --lm-scale 0"])
+def test_lattices_hold_the_same_best_path_in_both_formats(decode, folder, options):
+    (folder / "boosts").write_text("a bac :3")
     record = json.loads(
-        decode("--format jsonl --word-bonus 1 --lattice-dir out --lattice-format slf").out.splitlines()[0]
+        decode(f"--format jsonl --word-bonus 1 --lattice-dir out --lattice-format slf {options}").out.splitlines()[0]
     )
     assert best_of_slf((folder / "out/u%2F1.slf").read_text()) == (
         pytest.approx(record["score"], abs=1e-3),
@@ -96,6 +99,15 @@ def test_rescoring_boosting_and_the_oracle(decode, folder):
     (folder / "boosts").write_bytes("\ufeffba\r\n\r\nca\t:20\r\n".encode())
     assert decode("--boost boosts -o result").out == ""
     assert (folder / "result").read_text().endswith("u2 ca\n")
+
+
+@pytest.mark.parametrize(
+    "options", ["", "--format jsonl --nbest 2 --lattice-dir out --lattice-format slf", "--lattice-dir out"]
+)
+def test_a_frame_that_allows_no_class_is_a_warning_and_no_words(decode, options):
+    np.savez("speech.npz", dead=np.full((3, 5), -np.inf), empty=np.zeros((0, 5)))
+    out, err = decode(options)
+    assert (len(out.splitlines()), err) == (2, "fsa: warning: dead: no path through the graph fits this utterance\n")
 
 
 def write_corpus_with_two_bad_utterances():
