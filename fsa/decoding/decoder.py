@@ -19,7 +19,7 @@ from fsa.decoding.rescoring import scaled
 from fsa.decoding.result import Decoding
 from fsa.decoding.stream import DecoderStream
 from fsa.decoding.vocabulary import Vocabulary
-from fsa.decoding.word_lattice import name_words_, word_lattices
+from fsa.decoding.word_lattice import word_lattices
 from fsa.graphs.boost import boosted
 from fsa.io.saved import load
 from ragged import RaggedTensor, from_tensors
@@ -134,4 +134,4 @@ class Decoder:
         frames.lexicon_scores = getattr(frames, "lexicon_scores", torch.zeros_like(frames.lm_scores))
         frames.lm_scores, frames.lm_scale = frames.lm_scores - frames.lexicon_scores, self._lm_scale
         words = word_lattices(frames, self._vocabulary, self._beams[1])
-        return [Decoding(name_words_(words[i], self._vocabulary), self._vocabulary) for i in range(len(words))]
+        return [Decoding(lattice, self._vocabulary) for lattice in words]

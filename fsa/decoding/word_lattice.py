@@ -6,6 +6,7 @@ from torch import Tensor
 from fsa.algorithms.expand import expand_ragged_attributes
 from fsa.algorithms.prune import prune
 from fsa.algorithms.remove_epsilon import remove_epsilon
+from fsa.algorithms.rewire import keep_arcs
 from fsa.core.fsa import Fsa
 from fsa.core.symbols import SymbolTable
 from fsa.decoding.vocabulary import Vocabulary
@@ -18,10 +19,10 @@ def _listed(values: Tensor, present: Tensor) -> RaggedTensor:
     return from_row_lengths(values[present], present.int())
 
 
-def word_lattices(frames: Fsa, vocabulary: Vocabulary, beam: float) -> Fsa:
+def _word_ids(frames: Fsa, vocabulary: Vocabulary, beam: float) -> Fsa:
     """Acceptors of word ids, from lattices that have `am_scores`. Float attributes are summed over each word.
 
-    Between two word boundaries, a word keeps only its best alignment, and an unknown word its best spelling.
+    All unknown words share one id here, so spellings that end on the same arc keep only the best.
     """
     frames.scores = frames.scores.double()  # Paths are compared as `shortest_path` would compare them.
     if isinstance(frames.aux_labels, RaggedTensor):
@@ -53,8 +54,25 @@ def word_lattices(frames: Fsa, vocabulary: Vocabulary, beam: float) -> Fsa:
     return words
 
 
-def name_words_(lattice: Fsa, vocabulary: Vocabulary) -> Fsa:
-    """Give one of `word_lattices` a table of just its own words, in which each spelled word has an id."""
+def word_lattices(frames: Fsa, vocabulary: Vocabulary, beam: float) -> list[Fsa]:
+    """An acceptor of words for each of a batch of lattices that have `am_scores`, with a table of its own words."""
+    words = _word_ids(frames, vocabulary, beam)
+    return [_without_repeats(_name_words_(words[i], vocabulary)) for i in range(len(words))]
+
+
+def _without_repeats(lattice: Fsa) -> Fsa:
+    """Keep a word's best arc between two states. Posteriors would count the others, such as a boosted word's copy."""
+    ends = lattice._structure.sources().long() << 32 | lattice._structure.dests
+    keys = ends.unique(return_inverse=True)[1] << 32 | (lattice.labels + 1)
+    order = lattice.scores.argsort(descending=True, stable=True)
+    keys, by_key = keys[order].sort(stable=True)
+    keep = torch.ones_like(keys, dtype=torch.bool)
+    keep[order[by_key][1:]] = keys[1:] != keys[:-1]
+    return lattice if keep.all() else keep_arcs(lattice, keep)
+
+
+def _name_words_(lattice: Fsa, vocabulary: Vocabulary) -> Fsa:
+    """Each spelled word gets an id."""
     spelled = true_positions(lattice.labels == vocabulary.unknown_word)
     known = set(lattice.labels.tolist()) - {-1, 0, vocabulary.unknown_word}
     table = SymbolTable({label: vocabulary.word(label) for label in known})
