@@ -39,12 +39,13 @@ class _Grammar:
         usable = (word for word in lm.vocabulary if word not in (SENTENCE_START, SENTENCE_END))
         words = SymbolTable(dict(enumerate(["", *usable])))
         self.ids, self.unknown = words._sym2id, words[unknowns[0]]
+        self.folded_ids = {word.casefold(): label for word, label in reversed(self.ids.items())}
         self.fsa = grammar_fsa(lm, words)
         del self.fsa.labels_sym
         self.fsa.new_lm_scores, self.fsa.scores = self.fsa.scores, torch.zeros_like(self.fsa.scores)
 
     def id_of(self, word: str) -> int:
-        return next((self.ids[each] for each in (word, word.lower(), word.upper()) if each in self.ids), self.unknown)
+        return self.ids.get(word) or self.ids.get(word.lower()) or self.folded_ids.get(word.casefold(), self.unknown)
 
 
 def _with_unigram(lm: NgramModel, word: str) -> NgramModel:

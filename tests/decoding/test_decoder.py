@@ -204,3 +204,18 @@ def test_a_lattice_too_large_to_rescore_is_pruned_until_it_fits(graph_of, model,
     pruned = decoding.rescored(model(ARPA))
     assert pruned.lattice.num_arcs <= 100 < whole.lattice.num_arcs
     assert pruned.best == whole.best
+
+
+@pytest.mark.parametrize("word", ["ab", "cab"])
+def test_a_word_counts_once_between_two_states_although_boosting_copies_its_path(graph_of, word):
+    graph, log_probs = graph_of(), torch.logaddexp(spoken("_ab_|", TABLE), spoken("cab||", TABLE))[None]
+    plain, boosted = (fsa.Decoder(graph, boost=boost)(log_probs)[0] for boost in ({}, {word: 0}))
+    arcs = [tuple(arc) for arc in boosted.lattice.arcs_as_tensor()[:, :3].tolist()]
+    assert len(set(arcs)) == len(arcs)
+    assert boosted.word_spans[0].confidence == pytest.approx(plain.word_spans[0].confidence)
+    assert plain.word_spans[0].confidence < 0.95
+
+
+def test_rescoring_finds_a_word_in_any_case(graph_of, model):
+    (decoding,) = fsa.Decoder(graph_of())([spoken("a|cab|", TABLE)])
+    assert decoding.rescored(model(LARGER.replace("cab", "Cab"))).best == decoding.rescored(model(LARGER)).best
