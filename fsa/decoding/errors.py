@@ -1,6 +1,7 @@
 """Word error rates."""
 
-from collections.abc import Iterable, Sequence
+from collections import defaultdict
+from collections.abc import Hashable, Iterable, Sequence
 from itertools import groupby
 from typing import NamedTuple
 
@@ -11,31 +12,37 @@ from fsa.algorithms.top_sort import top_sort
 from fsa.core.fsa import Fsa
 
 
-def _after(row: np.ndarray, differs: np.ndarray) -> np.ndarray:
-    """[prefix of the reference] the fewest edits once another word is read, given where it `differs` from it."""
-    steps = np.arange(len(row))
-    row = np.concatenate([row[:1] + 1, np.minimum(row[1:] + 1, row[:-1] + differs)])
-    return np.minimum.accumulate(row - steps) + steps  # Deletions, along the whole row at once.
-
-
 def edit_distance(reference: Sequence[str], hypothesis: Sequence[str]) -> int:
     """The fewest substitutions, insertions and deletions that turn one into the other."""
-    wanted, row = np.array(reference, dtype=object), np.arange(len(reference) + 1)
-    for word in hypothesis:
-        row = _after(row, wanted != word)
-    return int(row[-1])
+    return _fewest_edits(reference, [(i, i + 1, word) for i, word in enumerate(hypothesis)])
 
 
 def fewest_errors(lattice: Fsa, reference: Sequence[int]) -> int:
     """The least edit distance between these labels and those of any path of an acyclic automaton."""
-    lattice, wanted = top_sort(connect(lattice)), np.array(reference, dtype=np.int64)
-    rows = {0: np.arange(len(reference) + 1)}  # Only for the states that have been entered and not yet left.
-    for source, arcs in groupby(lattice.arcs_as_tensor()[:, :3].tolist(), key=lambda arc: arc[0]):
-        before = rows.pop(source)
-        for _, dest, label in arcs:
-            row = _after(before, wanted != label) if label > 0 else before
-            rows[dest] = np.minimum(rows.get(dest, row), row)
-    return int(rows.popitem()[1][-1])
+    arcs = top_sort(connect(lattice)).arcs_as_tensor()[:, :3].tolist()
+    return _fewest_edits(reference, [(source, dest, label if label > 0 else None) for source, dest, label in arcs])
+
+
+def _fewest_edits(reference: Sequence[Hashable], arcs: Iterable[tuple[int, int, Hashable]]) -> int:
+    """Over the paths of top-sorted arcs (source, dest, word or None), in O(arcs x reference).
+
+    A state's row has, for each prefix of the reference, the fewest edits less its length. Deletions are then a
+    running minimum, and the arcs that leave a state differ only at the few places where their words match.
+    """
+    listed = defaultdict(list)
+    for i, word in enumerate(reference):
+        listed[word].append(i)
+    places = {word: np.array(indexes) for word, indexes in listed.items()}
+    rows = {0: np.zeros(len(reference) + 1, dtype=np.int32)}  # Only for the states entered and not yet left.
+    for source, leaving in groupby(arcs, key=lambda arc: arc[0]):
+        before = np.minimum.accumulate(rows.pop(source))
+        mistaken = np.concatenate([before[:1] + 1, np.minimum(before[1:] + 1, before[:-1])])
+        for _, dest, word in leaving:
+            arriving = before if word is None else mistaken
+            row = rows[dest] = np.minimum(rows.get(dest, arriving), arriving)
+            if (at := places.get(word)) is not None:
+                row[at + 1] = np.minimum(row[at + 1], before[at] - 1)
+    return int(rows.popitem()[1].min()) + len(reference)
 
 
 class WordErrors(NamedTuple):
