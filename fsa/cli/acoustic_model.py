@@ -1,19 +1,39 @@
 """A Hugging Face CTC model, from audio files to log-probabilities."""
 
+import re
 from collections.abc import Sequence
+from typing import Any
 
 import torch
 from torch import Tensor
 
 from fsa.core.files import FilePath, naming
+from fsa.core.fsa import Fsa
 from fsa.core.symbols import SymbolTable
-from fsa.graphs.lexicon import Lexicon
-from fsa.graphs.tokens import WORD_PIECE_MARK, case_of, in_case
+from fsa.graphs.lexicon import Lexicon, is_marker
+from fsa.graphs.tokens import WORD_PIECE_MARK, Alphabet
 
 # Attention costs the square of the length, so long audio is heard in pieces, each with some of its neighbours.
 _PIECE_SECONDS, _CONTEXT_SECONDS = 30, 2
+_BYTE_SPACE = "\u0120"  # As byte-level tokenizers write a space.
 _PROBE_SECONDS = 1.6  # A whole number of frames at every usual frame rate.
 _SHORTEST_SECONDS = 0.1  # Convolutions refuse less than their own width.
+
+
+def _token_names(tokenizer: Any) -> dict[int, str]:
+    """Id -> token, with the ends of words marked as graphs mark them: by `|`, or as sentencepiece does."""
+    names = {i: token for token, i in tokenizer.get_vocab().items()}
+    ordinary = {i: token for i, token in names.items() if token not in tokenizer.all_special_tokens}
+    if any(re.match(r"##\w", token) for token in ordinary.values()):  # BERT's pieces mark what continues a word.
+        return names | {
+            i: token[2:] if re.match("##.", token) else WORD_PIECE_MARK + token for i, token in ordinary.items()
+        }
+    if _BYTE_SPACE in names.values() and _BYTE_SPACE in "".join(
+        tokenizer.tokenize("a a")
+    ):  # Maltese has it as a letter.
+        return names | {i: token.replace(_BYTE_SPACE, WORD_PIECE_MARK) for i, token in ordinary.items()}
+    separator = getattr(tokenizer, "word_delimiter_token", None)
+    return {i: "|" if token == separator else token for i, token in names.items()}
 
 
 class AcousticModel:
@@ -27,9 +47,15 @@ class AcousticModel:
         transformers.logging.set_verbosity_error()
         transformers.logging.disable_progress_bar()
         with naming(name):
-            self._model = transformers.AutoModelForCTC.from_pretrained(name).to(device).eval()
-            self._features = transformers.AutoFeatureExtractor.from_pretrained(name)
-            self._tokenizer = tokenizer = transformers.AutoTokenizer.from_pretrained(name)
+            model, loaded = transformers.AutoModelForCTC.from_pretrained(
+                name, trust_remote_code=False, output_loading_info=True
+            )
+            # transformers fills these in at random. The mask's embedding serves only in training.
+            if missing := sorted(key for key in loaded["missing_keys"] if not key.endswith("masked_spec_embed")):
+                raise ValueError(f"the model has no weights for {missing[0]}; give one that is fine-tuned for CTC")
+            self._model = model.to(device).eval()
+            self._features = transformers.AutoFeatureExtractor.from_pretrained(name, trust_remote_code=False)
+            self._tokenizer = tokenizer = transformers.AutoTokenizer.from_pretrained(name, trust_remote_code=False)
         self._rate: int = self._features.sampling_rate
 
         probe = round(_PROBE_SECONDS * self._rate)
@@ -37,21 +63,34 @@ class AcousticModel:
         self._hop = round(probe / (len(twice) - len(once)))
         self.frame_seconds = self._hop / self._rate
 
-        separator = getattr(tokenizer, "word_delimiter_token", None)
-        names = {i: "|" if token == separator else token for token, i in tokenizer.get_vocab().items()}
+        names = _token_names(tokenizer)
         self.tokens = SymbolTable({i: names.get(i, f"<unused{i}>") for i in range(once.shape[1])})
         self.blank: int = self._model.config.pad_token_id if tokenizer.pad_token_id is None else tokenizer.pad_token_id
+        self._alphabet = Alphabet(self.tokens, self.blank, None)
 
     def lexicon(self, words: Sequence[str]) -> Lexicon | None:
-        """The tokenizer's own spellings, where tokens are word pieces. Letters need no lexicon."""
-        names = [str(token) for token in self.tokens]
-        if not any(name.startswith(WORD_PIECE_MARK) for name in names):
+        """The spellings of words in word pieces. Letters need no lexicon."""
+        if not self._alphabet.has_pieces:
             return None
-        case = case_of("".join(name for name in names if name[0] not in "<["))
-        spellings = ((word, self._tokenizer.tokenize(in_case(word, case))) for word in words if word[0] != "<")
-        usable = set(names) - {*self._tokenizer.all_special_tokens, self.tokens[self.blank]}
-        entries = [(word, pieces) for word, pieces in spellings if pieces and usable.issuperset(pieces)]
-        return Lexicon(entries, self.tokens, blank=self.blank)
+        spellings = ((word, self._pieces(self._alphabet.forms(word)[0])) for word in words if not is_marker(word))
+        return Lexicon([(word, pieces) for word, pieces in spellings if pieces], self.tokens, blank=self.blank)
+
+    def _pieces(self, word: str) -> list[str]:
+        """The tokenizer's own, or else the fewest: some tokenizers only list their pieces, and cannot split a word."""
+        ids = self._tokenizer.convert_tokens_to_ids(self._tokenizer.tokenize(" " + word))
+        pieces = [str(self.tokens._id2sym.get(i)) for i in ids]
+        if pieces and pieces[0].startswith(WORD_PIECE_MARK) and all(map(self._alphabet.letters.__contains__, pieces)):
+            return pieces
+        return [self.tokens[i] for i in self._alphabet.split(word) or ()]
+
+    def check_graph(self, graph: Fsa) -> None:
+        """A graph for other tokens would decode without complaint, into nonsense."""
+        theirs = getattr(graph, "labels_sym", SymbolTable())._id2sym
+        for token, i in self._alphabet.letters.items():
+            if str(theirs.get(i, token)).casefold() != token.casefold():
+                raise ValueError(f"the graph is for another model: its token {i} is {theirs[i]!r}, not {token!r}")
+        if getattr(graph, "blank", self.blank) != self.blank:
+            raise ValueError(f"the graph's blank is token {graph.blank}, but the model's is {self.blank}")
 
     @torch.no_grad()
     def _hear(self, samples: Tensor) -> Tensor:

@@ -9,8 +9,10 @@ from pathlib import Path
 from fsa.cli.acoustic_model import AcousticModel
 from fsa.cli.batch_job import usable_device
 from fsa.cli.decoding import DecodingJob, add_decoding_arguments
+from fsa.core.files import naming
 from fsa.graphs.hlg import compile_hlg
 from fsa.io.arpa import read_arpa
+from fsa.io.saved import load
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -38,6 +40,11 @@ def run(args: argparse.Namespace) -> None:
     job = DecodingJob(args, list(files), inputs=[*args.audio, args.lm, args.graph])
     lm = read_arpa(args.lm) if args.lm else None
     model = AcousticModel(args.model, device)
-    lexicon = model.lexicon(lm.vocabulary) if lm else None
-    graph = args.graph or compile_hlg(model.tokens, lm, lexicon, open_vocabulary=True, blank=model.blank, progress=True)
+    if args.graph:
+        graph = load(args.graph)
+        with naming(args.graph):
+            model.check_graph(graph)
+    else:
+        lexicon = model.lexicon(lm.vocabulary) if lm else None
+        graph = compile_hlg(model.tokens, lm, lexicon, open_vocabulary=True, blank=model.blank, progress=True)
     job.run(graph, lambda name: model.log_probs(files[name]), model.frame_seconds, device)

@@ -1,0 +1,68 @@
+"""Tiny models with random weights, saved as Hugging Face saves them."""
+
+import json
+
+import numpy as np
+import pytest
+import torch
+
+import fsa
+from fsa.cli.acoustic_model import AcousticModel
+from fsa.cli.main import main
+
+soundfile, _ = pytest.importorskip("soundfile"), pytest.importorskip("soxr")
+transformers, tokenizers = pytest.importorskip("transformers"), pytest.importorskip("tokenizers")
+
+WORDS = ["cab", "abba", "a", "bab"]
+
+
+def listing(folder, tokens):
+    (folder / "vocab.json").write_text(json.dumps({token: i for i, token in enumerate(tokens)}))
+    return transformers.Wav2Vec2CTCTokenizer(str(folder / "vocab.json"))
+
+
+def trained(kind):
+    models, splitters = tokenizers.models, tokenizers.pre_tokenizers
+    tokenizer = tokenizers.Tokenizer(models.WordPiece(unk_token="<unk>") if kind == "bert" else models.BPE())
+    splitter = {"bert": splitters.WhitespaceSplit, "bytes": splitters.ByteLevel, "sentencepiece": splitters.Metaspace}
+    tokenizer.pre_tokenizer = splitter[kind]()
+    trainer = tokenizers.trainers.WordPieceTrainer if kind == "bert" else tokenizers.trainers.BpeTrainer
+    tokenizer.train_from_iterator(WORDS, trainer(vocab_size=9, special_tokens=["<pad>", "<unk>"], show_progress=False))
+    return transformers.PreTrainedTokenizerFast(tokenizer_object=tokenizer, pad_token="<pad>", unk_token="<unk>")
+
+
+def saved(folder, tokenizer, architecture="HubertForCTC"):
+    sizes = {"hidden_size": 16, "num_hidden_layers": 1, "num_attention_heads": 1, "intermediate_size": 4}
+    config = transformers.HubertConfig(vocab_size=len(tokenizer), conv_dim=[2] * 7, **sizes)
+    for part in (tokenizer, getattr(transformers, architecture)(config), transformers.Wav2Vec2FeatureExtractor()):
+        part.save_pretrained(folder)
+    return str(folder)
+
+
+@pytest.mark.parametrize("kind", ["bert", "bytes", "sentencepiece", "listed"])
+def test_word_pieces_of_each_kind_make_words(tmp_path, kind):
+    pieces = ["\u2581", "\u2581a", "\u2581c", "ab", "a", "b", "<pad>"]
+    model = AcousticModel(
+        saved(tmp_path, listing(tmp_path, pieces) if kind == "listed" else trained(kind)), torch.device("cpu")
+    )
+    lexicon = model.lexicon(WORDS)
+    frames = [each for word in WORDS for token in lexicon.spellings(word)[0] for each in (token, model.blank)]
+    graph = fsa.compile_hlg(model.tokens, open_vocabulary=True, blank=model.blank)
+    assert lexicon.words == fsa.Decoder(graph)([30 * torch.eye(len(model.tokens))[frames]])[0].words == WORDS
+
+
+def test_a_model_with_no_ctc_head_is_refused(tmp_path):
+    with pytest.raises(ValueError, match="no weights for lm_head"):
+        AcousticModel(saved(tmp_path, listing(tmp_path, ["<pad>", "|", "a"]), "HubertModel"), torch.device("cpu"))
+
+
+@pytest.mark.parametrize(
+    ("tokens", "complaint"),
+    [("<blk> <space> a b", ""), ("<blk> | b a", "its token 2 is 'b', not 'A'"), ("| <blk> a b", "blank is token 1")],
+)
+def test_a_graph_must_have_the_models_tokens(tmp_path, capsys, tokens, complaint):
+    folder = saved(tmp_path, listing(tmp_path, ["<pad>", "|", "A", "B"]))
+    fsa.save(fsa.compile_hlg(fsa.SymbolTable(dict(enumerate(tokens.split()))), open_vocabulary=True), tmp_path / "g")
+    soundfile.write(tmp_path / "a.wav", np.zeros(8000), 8000)
+    status = main(["transcribe", "--model", folder, "--graph", str(tmp_path / "g"), str(tmp_path / "a.wav")])
+    assert (status, complaint in capsys.readouterr().err) == (bool(complaint), True)
