@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 from torch.nn.utils.rnn import PackedSequence
 
-from ragged.indexes import as_ints, first_true, gather, ranges
+from ragged.indexes import as_ints, first_true, gather, int_tensor, ranges
 from ragged.launch import eager
 from ragged.layouts import columnar, items
 from ragged.layouts.packed import unpack
@@ -19,18 +19,12 @@ from ragged.tensor import RaggedTensor
 Ints = Tensor | Sequence[int]
 
 
-def _ints(given: Any, device: torch.device) -> Tensor:
-    """A tensor as it is, and anything else as a tensor on `device`."""
-    if isinstance(given, Tensor):
-        return given
-    tensor = torch.tensor(given, device=device)
-    return tensor if tensor.numel() else tensor.int()
-
-
 def _grouped(values: Tensor | RaggedTensor, rows: RaggedShape) -> RaggedTensor:
     """Ragged values gain one more axis. Row descriptions may come from the CPU, as torch's lengths do."""
     rows = rows.to(values.device) if rows.device.type == "cpu" else rows
     if isinstance(values, RaggedTensor):
+        if len(values) != rows.numel():
+            raise ValueError(f"the rows have {rows.numel()} elements, but values has {len(values)}")
         return RaggedTensor(rows.compose(values.shape), values.values)
     return RaggedTensor(rows, values)
 
@@ -38,6 +32,8 @@ def _grouped(values: Tensor | RaggedTensor, rows: RaggedShape) -> RaggedTensor:
 def _device_of(values: Any) -> torch.device:
     if not isinstance(values, (Tensor, RaggedTensor)):
         raise TypeError(f"values must be a tensor or a RaggedTensor, not {type(values)}")
+    if values.ndim == 0:
+        raise ValueError("values must have at least one dimension")
     return values.device
 
 
@@ -48,27 +44,30 @@ def from_row_splits(values: Tensor | RaggedTensor, row_splits: Ints) -> RaggedTe
     >>> from_row_splits(torch.tensor([7, 8, 9]), [0, 2, 2, 3]).tolist()
     [[7, 8], [], [9]]
     """
-    return _grouped(values, checked_shape([_ints(row_splits, _device_of(values))]))
+    return _grouped(values, checked_shape([int_tensor(row_splits, "row_splits", _device_of(values))]))
 
 
 @eager
 def from_row_ids(values: Tensor | RaggedTensor, row_ids: Ints, num_rows: int | None = None) -> RaggedTensor:
     """Value i is in row `row_ids[i]`, which must not decrease. `num_rows` allows for empty rows at the end."""
-    return _grouped(values, shape_from_row_ids(_ints(row_ids, _device_of(values)), num_rows))
+    return _grouped(values, shape_from_row_ids(int_tensor(row_ids, "row_ids", _device_of(values)), num_rows))
 
 
 @eager
 def from_row_lengths(values: Tensor | RaggedTensor, row_lengths: Ints) -> RaggedTensor:
-    return _grouped(values, shape_from_lengths(_ints(row_lengths, _device_of(values)), "row_lengths"))
+    return _grouped(
+        values, shape_from_lengths(int_tensor(row_lengths, "row_lengths", _device_of(values)), "row_lengths")
+    )
 
 
 @eager
 def from_offsets(values: Tensor | RaggedTensor, offsets: Ints, include_last_offset: bool = False) -> RaggedTensor:
     """From where each row begins, as EmbeddingBag takes them; with `include_last_offset`, these are row splits."""
-    splits = as_ints(_ints(offsets, _device_of(values)), "offsets")
-    return from_row_splits(
-        values, splits if include_last_offset else torch.cat([splits, splits.new_tensor([len(values)])])
-    )
+    splits = as_ints(int_tensor(offsets, "offsets", _device_of(values)), "offsets")
+    splits = splits if include_last_offset else torch.cat([splits, splits.new_tensor([len(values)])])
+    if splits[:1].tolist() != [0] or (splits[1:] < splits[:-1]).any() or splits[-1] != len(values):
+        raise ValueError(f"offsets must rise from 0 to the {len(values)} values, as row_splits do")
+    return from_row_splits(values, splits)
 
 
 @eager
@@ -90,8 +89,8 @@ def from_padded(
     padded: Tensor,
     lengths: Any = None,
     *,
-    mask: Tensor | None = None,
-    padding_mask: Tensor | None = None,
+    mask: Tensor | np.ndarray | None = None,
+    padding_mask: Tensor | np.ndarray | None = None,
     batch_first: bool = True,
     side: str = "right",
 ) -> RaggedTensor:
@@ -172,9 +171,11 @@ def arange(starts: Ints | int, ends: Ints | int | None = None, step: Ints | int 
     """
     given = [0, starts, step] if ends is None else [starts, ends, step]
     device = next((each.device for each in given if isinstance(each, Tensor)), torch.device("cpu"))
-    tensors = [_ints(each, device) for each in given]
-    if any(each.is_floating_point() or each.ndim > 1 for each in tensors):
+    tensors = [int_tensor(each, "starts, ends or step", device) for each in given]
+    if any(each.is_floating_point() or each.is_complex() or each.ndim > 1 for each in tensors):
         raise TypeError("starts, ends and step must be integers, or vectors of them")
+    if len(sizes := {each.numel() for each in tensors} - {1}) > 1:
+        raise ValueError(f"starts, ends and step must be of one length, or else single; not of {sorted(sizes)}")
     first, last, stride = torch.broadcast_tensors(*(each.long().reshape(-1) for each in tensors))
     if (zero := stride == 0).any():
         raise ValueError(f"the step of row {first_true(zero)} is zero")

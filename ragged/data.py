@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 from torch.utils.data import default_collate
 
+from ragged.arguments import checked
 from ragged.create import from_tensors
 from ragged.tensor import RaggedTensor, stack
 
@@ -21,6 +22,7 @@ def _holds_numbers(sample: Any) -> bool:
     return all(issubclass(kind, numbers.Number) for kind in kinds)
 
 
+@checked
 def collate(batch: Sequence[Any], ragged_dims: int | None = None) -> Any:
     """A `collate_fn` that joins without padding.
 
@@ -29,6 +31,8 @@ def collate(batch: Sequence[Any], ragged_dims: int | None = None) -> Any:
     sample, and the rest is left to `default_collate`. `ragged_dims`, which `functools.partial` can
     supply, is that of `from_tensors`, or all the dimensions of a tensor that has fewer.
     """
+    if len(batch) == 0:
+        raise ValueError("the batch is empty")
     first = batch[0]
     if isinstance(first, RaggedTensor):
         return stack(batch)
@@ -41,6 +45,8 @@ def collate(batch: Sequence[Any], ragged_dims: int | None = None) -> Any:
     if isinstance(first, list) and all(isinstance(entry, str) for sample in batch for entry in sample):
         return list(batch)
     if not isinstance(first, (Mapping, tuple, list)):
+        if first is None or any(getattr(sample, "ndim", 0) for sample in batch):
+            raise TypeError(f"sample 0 of the batch is a {type(first).__name__}, which cannot be joined to the others")
         return default_collate(list(batch))
     keys = first.keys() if isinstance(first, Mapping) else range(len(first))
     for i, sample in enumerate(batch):

@@ -57,12 +57,23 @@ def as_ints(tensor: Tensor, name: str) -> Tensor:
     return narrow
 
 
+def int_tensor(given: Any, name: str, device: torch.device) -> Tensor:
+    """A tensor as it is, and a caller's integers as one on `device`. Nothing is rounded."""
+    if isinstance(given, Tensor):
+        return given
+    try:
+        tensor = torch.tensor(given, device=device)
+    except (TypeError, ValueError, RuntimeError, OverflowError) as error:
+        raise TypeError(f"{name} must be a tensor, or hold integers of up to 64 bits: {error}") from None
+    return tensor if tensor.numel() else tensor.int()
+
+
 def check_range(indexes: Tensor, size: int, name: str, lowest: int = -1) -> None:
     if indexes.numel() == 0:
         return
     least, most = indexes.aminmax()
     if int(least) < lowest or int(most) >= size:
-        position = first_true((indexes < lowest) | (indexes >= size))
+        position = first_true((indexes < lowest) | (indexes > min(max(size, 0) - 1, MAX_ELEMENTS)))
         raise IndexError(f"{name}[{position}] is {int(indexes[position])}, out of range for a size of {size}")
 
 
@@ -130,7 +141,7 @@ def checked_filler(value: float, dtype: torch.dtype) -> float:
         return torch.tensor(value, dtype=dtype, device="cpu").item()
     lowest, highest = (0, 1) if dtype is torch.bool else (torch.iinfo(dtype).min, torch.iinfo(dtype).max)
     if value % 1 != 0 or not lowest <= value <= highest:
-        raise ValueError(f"{value} cannot be stored as {dtype}")
+        raise ValueError(f"a padding, default or initial value of {value} cannot be stored as {dtype}")
     return int(value)
 
 

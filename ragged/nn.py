@@ -6,6 +6,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from ragged.arguments import checked
 from ragged.create import from_packed, from_padded
 from ragged.indexes import true_positions
 from ragged.launch import eager
@@ -24,12 +25,17 @@ __all__ = [
 ]
 
 
-def _check(name: str, rows: Any, dense_dims: int) -> None:
+def _check(name: str, rows: Any, dense_dims: int, width: int | None = None) -> None:
+    """Features must be floats, and `width` of them if it is given."""
     if not isinstance(rows, RaggedTensor):
         raise TypeError(f"{name} must be a RaggedTensor, not {type(rows)}")
     if (rows.num_axes, rows.ndim) != (2, 2 + dense_dims):
         wanted = "[row][element]" + "[feature]" * dense_dims
         raise ValueError(f"{name} must be {wanted}, but has {rows.num_axes} ragged axes and {rows.ndim} in all")
+    if dense_dims and not rows.dtype.is_floating_point:
+        raise TypeError(f"{name} must hold floats, not {rows.dtype}")
+    if width is not None and rows.values.shape[1] != width:
+        raise ValueError(f"{name} has {rows.values.shape[1]} features, but the layer takes {width}")
 
 
 @eager
@@ -50,12 +56,12 @@ def _recur(layer: Any, forward: Any, rows: RaggedTensor, states: list[Tensor]) -
 
 
 def _initial_states(layer: Any, rows: RaggedTensor, given: Any, widths: list[int]) -> list[Tensor]:
-    _check("the input", rows, dense_dims=1)
+    _check("the input", rows, 1, layer.input_size)
     shapes = [(layer.num_layers * (2 if layer.bidirectional else 1), len(rows), width) for width in widths]
     if given is None:
         return [rows.values.new_zeros(shape) for shape in shapes]
     if [state.shape for state in given] != shapes:
-        raise ValueError(f"the initial state must have the shape {shapes}, not {[tuple(s.shape) for s in given]}")
+        raise ValueError(f"hx, the initial state, must have the shape {shapes}, not {[tuple(s.shape) for s in given]}")
     return list(given)
 
 
@@ -71,6 +77,7 @@ class LSTM(nn.LSTM):
 class GRU(nn.GRU):
     """Over [row][step][feature]. An empty row's final state is its initial one."""
 
+    @checked
     def forward(self, input: RaggedTensor, hx: Tensor | None = None) -> tuple[RaggedTensor, Tensor]:  # type: ignore[override]
         states = _initial_states(self, input, None if hx is None else [hx], [self.hidden_size])
         output, (hidden,) = _recur(self, super().forward, input, states)
@@ -80,6 +87,7 @@ class GRU(nn.GRU):
 class EmbeddingBag(nn.EmbeddingBag):
     """One vector for each row of indexes; an empty row gives zeros."""
 
+    @checked
     def forward(self, input: RaggedTensor, per_sample_weights: RaggedTensor | None = None) -> Tensor:  # type: ignore[override]
         _check("the input", input, dense_dims=0)
         weights = None
@@ -95,6 +103,7 @@ class MultiheadAttention(nn.MultiheadAttention):
     Returns (output, weights) as torch does, but the weights, which are padded, only on request.
     """
 
+    @checked
     def forward(  # type: ignore[override]
         self,
         query: RaggedTensor,
@@ -106,8 +115,12 @@ class MultiheadAttention(nn.MultiheadAttention):
     ) -> tuple[RaggedTensor, Tensor | None]:
         key = query if key is None else key
         value = key if value is None else value
-        for name, rows in (("query", query), ("key", key), ("value", value)):
-            _check(name, rows, dense_dims=1)
+        for name, rows, width in (
+            ("query", query, self.embed_dim),
+            ("key", key, self.kdim),
+            ("value", value, self.vdim),
+        ):
+            _check(name, rows, 1, width)
         check_same_axes(key.shape, query.shape, 1, "key", "query")
         check_same_axes(value.shape, key.shape, 2, "value", "key")
         if len(query) == 0:
@@ -152,6 +165,7 @@ def cross_entropy(input: RaggedTensor, target: RaggedTensor, **options: Any) -> 
     return input.with_values(losses) if losses.ndim else losses
 
 
+@checked
 def ctc_loss(
     log_probs: RaggedTensor, targets: RaggedTensor, blank: int = 0, reduction: str = "mean", zero_infinity: bool = False
 ) -> Tensor:
@@ -160,10 +174,12 @@ def ctc_loss(
     _check("targets", targets, dense_dims=0)
     if len(targets) != len(log_probs):
         raise ValueError(f"targets has {len(targets)} rows, but log_probs has {len(log_probs)}")
-    if targets.values.is_floating_point() and targets.numel():
+    if (targets.dtype.is_floating_point or targets.dtype.is_complex) and targets.numel():
         raise TypeError(f"targets must be integers, not {targets.dtype}")
     if len(targets) == 0:
         return log_probs.values.sum(1) if reduction == "none" else log_probs.values.sum()
+    if not 0 <= blank < log_probs.values.shape[1]:
+        raise ValueError(f"blank is {blank}, but log_probs has {log_probs.values.shape[1]} classes")
     labels, num_classes = targets.values.to(log_probs.device, torch.int64), log_probs.values.shape[1]
     if (wrong := (labels < 0) | (labels >= num_classes) | (labels == blank)).any():  # torch would read out of bounds.
         i = int(wrong.nonzero()[0, 0])
@@ -172,6 +188,8 @@ def ctc_loss(
         )
     lengths = (rows.row_lengths().cpu().long() for rows in (log_probs, targets))
     frames = _padded_to_one(log_probs, batch_first=False)
+    frames = frames.float() if frames.itemsize < 4 else frames
+    frames = frames.masked_fill(frames == -torch.inf, -torch.inf)  # Torch's gradient is NaN there.
     return functional.ctc_loss(frames, labels, next(lengths), next(lengths), blank, reduction, zero_infinity)
 
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import operator
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -10,6 +9,7 @@ import torch
 from torch import Tensor
 
 from ragged import text
+from ragged.arguments import as_int, checked
 from ragged.indexes import (
     as_ints,
     check_range,
@@ -48,6 +48,7 @@ class RaggedShape:
     # [item][axis - 1], on the CPU, where the items were dense tensors. Splits alone lose the 5 of a 0 x 5.
     _boxes: Tensor | None
 
+    @checked
     def __init__(self, s: str) -> None:
         layers, items = text.flatten(text.parse(s, "x".index))
         self._set([torch.tensor(splits, dtype=torch.int32, device="cpu") for splits in layers], len(items))
@@ -100,6 +101,7 @@ class RaggedShape:
                 ids = self._ids[axis - 1] = ranges(self._splits[axis - 1], self._sizes[axis], None, 0)
         return ids
 
+    @checked
     def to(self, device: torch.device | str, non_blocking: bool = False) -> RaggedShape:
         # A copy back to the host must have arrived before a kernel reads it.
         non_blocking = non_blocking and self._splits[0].is_cpu
@@ -108,9 +110,10 @@ class RaggedShape:
 
     def get_layer(self, layer: int) -> RaggedShape:
         """The two axes `layer` and `layer + 1` alone."""
-        layer = check_axis(layer, self.num_axes - 1)
+        layer = check_axis(layer, self.num_axes - 1, name="layer")
         return shape_of([self._splits[layer]], self._sizes[layer + 1])
 
+    @checked
     def compose(self, other: RaggedShape) -> RaggedShape:
         """Put the rows of `other` in the place of this shape's elements."""
         check_same_device(shape=self.device, other=other.device)
@@ -152,8 +155,11 @@ class RaggedShape:
         return shape_of(above + below, len(value_indexes), boxes), value_indexes if need_value_indexes else None
 
     @staticmethod
+    @checked
     def regular_ragged_shape(dim0: int, dim1: int) -> RaggedShape:
         """`dim0` rows of `dim1` elements."""
+        if min(dim0, dim1) < 0:
+            raise ValueError(f"dim0 and dim1 cannot be negative, but are {dim0} and {dim1}")
         return regular_shape((dim0, dim1), torch.device("cpu"))
 
     def __len__(self) -> int:
@@ -214,11 +220,13 @@ def layers_of(shape: RaggedShape) -> tuple[Tensor, ...]:
     return shape._splits
 
 
-def check_axis(axis: int, num_axes: int, lowest: int = 0) -> int:
+def check_axis(axis: int, num_axes: int, lowest: int = 0, name: str = "axis") -> int:
     """The axis, counted from the start if it was negative."""
+    if type(axis) is not int:
+        axis = as_int(axis, name)
     counted = axis + num_axes if axis < 0 else axis
     if not lowest <= counted < num_axes:
-        raise IndexError(f"axis {axis} is out of range: it must be from {lowest} to {num_axes - 1}")
+        raise IndexError(f"{name} {axis} is out of range: it must be from {lowest} to {num_axes - 1}")
     return counted
 
 
@@ -226,7 +234,7 @@ def check_index(i: int, size: int) -> int:
     """The index, counted from the start if it was negative."""
     if isinstance(i, bool):
         raise TypeError("an index cannot be a bool")
-    i = operator.index(i)
+    i = as_int(i, "an index")
     if not -size <= i < size:
         raise IndexError(f"index {i} is out of range for a size of {size}")
     return i % size
@@ -288,8 +296,9 @@ def shape_from_row_ids(row_ids: Tensor, num_rows: int | None = None) -> RaggedSh
         num_rows = int(row_ids[-1]) + 1 if len(row_ids) else 0
     elif num_rows < 0:
         raise ValueError(f"num_rows cannot be negative, but is {num_rows}")
+    check_size(num_rows + 1, "rows")
     check_range(row_ids, num_rows, "row_ids", lowest=0)
-    return shape_of([splits_from_ids(row_ids, check_size(num_rows + 1, "rows") - 1)], len(row_ids))
+    return shape_of([splits_from_ids(row_ids, num_rows)], len(row_ids))
 
 
 def shape_from_lengths(lengths: Tensor, name: str) -> RaggedShape:
@@ -308,7 +317,8 @@ def create_ragged_shape2(
     """A shape of two axes from row splits, row ids or both. A `cached_tot_size` other than -1 is checked."""
     if row_splits is not None:
         shape = checked_shape([row_splits])
-        if row_ids is not None and not torch.equal(as_ints(row_ids, "row_ids"), shape.row_ids(1)):
+        ids = None if row_ids is None else as_ints(row_ids, "row_ids")
+        if ids is not None and not (len(ids) == shape.numel() and torch.equal(ids, shape.row_ids(1))):
             raise ValueError("row_splits and row_ids describe different shapes")
     elif row_ids is not None:
         shape = shape_from_row_ids(row_ids)
@@ -322,6 +332,7 @@ def create_ragged_shape2(
 regular_ragged_shape = RaggedShape.regular_ragged_shape
 
 
+@checked
 def random_ragged_shape(
     set_row_ids: bool = False,
     min_num_axes: int = 2,
@@ -331,7 +342,8 @@ def random_ragged_shape(
 ) -> RaggedShape:
     """A shape for tests, drawn with torch's generator. Row ids are made on demand, whatever `set_row_ids` says."""
     if not (2 <= min_num_axes <= max_num_axes and 0 <= min_num_elements <= max_num_elements):
-        raise ValueError("each minimum must be at most its maximum, with 2 axes or more and 0 elements or more")
+        raise ValueError("min_num_axes must be from 2 to max_num_axes, and min_num_elements from 0 to max_num_elements")
+    check_size(max_num_elements + 1, "elements")
 
     def draw(low: int, high: int, count: int = 1) -> Tensor:
         return torch.randint(low, high + 1, (count,), dtype=torch.int32, device="cpu")

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import numbers
 from collections.abc import Sequence
 from typing import Any
 
@@ -9,6 +10,7 @@ import torch
 from torch import Tensor
 
 from ragged import text
+from ragged.arguments import checked
 from ragged.indexes import index_select
 from ragged.launch import eager
 from ragged.methods.arithmetic import Arithmetic
@@ -52,6 +54,8 @@ class RaggedTensor(Arithmetic, WithinRows, Axes, Export):
             data = next((given for given in (shape, s, tensor) if given is not None), None)
         if isinstance(data, RaggedShape):
             self._shape, self._values = data, checked_values(data, dtype if value is None else value)
+        elif not (dtype is None or isinstance(dtype, torch.dtype)):
+            raise TypeError(f"dtype must be one of torch's, not {type(dtype).__name__}")
         elif isinstance(data, Tensor):
             if data.ndim < 2:
                 raise ValueError(f"a ragged tensor needs two axes or more, but this tensor has {data.ndim}")
@@ -59,7 +63,7 @@ class RaggedTensor(Arithmetic, WithinRows, Axes, Export):
             self._shape = regular_shape(data.shape, self._values.device)
         elif isinstance(data, (str, list, tuple)):
             layers, items = text.flatten(text.parse(data, text.read_number) if isinstance(data, str) else list(data))
-            values = _tensor_of(items, dtype, device or "cpu")
+            values = _tensor_of(items, dtype, "cpu" if device is None else device)
             splits = [torch.tensor(layer, dtype=torch.int32, device=values.device) for layer in layers]
             self._shape, self._values = shape_of(splits, len(items)), values
         else:
@@ -74,7 +78,12 @@ def _tensor_of(items: list[Any], dtype: torch.dtype | None, device: torch.device
     """Integers too large for int32 stay int64."""
     if dtype is None and all(type(item) is int and -(2**31) <= item < 2**31 for item in items):
         dtype = torch.int32
-    return torch.tensor(items, dtype=dtype, device=device)
+    try:
+        return torch.tensor(items, dtype=dtype, device=device)
+    except (TypeError, ValueError, OverflowError, RuntimeError) as error:
+        if all(isinstance(item, numbers.Number) for item in items) and isinstance(error, RuntimeError):
+            raise  # Torch's own, about memory or the device.
+        raise TypeError(f"the lists must hold numbers that fit their dtype: {error}") from None
 
 
 def _parts_of(tensors: Sequence[RaggedTensor | Tensor]) -> tuple[list[_Parts], int]:
@@ -138,11 +147,13 @@ def stack(tensors: Sequence[RaggedTensor | Tensor], axis: int = 0) -> RaggedTens
     return _joined([unsqueezed(*part, axis) for part in parts], axis)
 
 
+@checked
 def index(src: Tensor, indexes: RaggedTensor, default_value: float | None = None) -> RaggedTensor:
     """`src[i]` in the place of each index i, and `default_value` (or 0) in the place of -1."""
     return indexes.with_values(index_select(src, indexes.values, default_value or 0))
 
 
+@checked
 def index_and_sum(src: Tensor, indexes: RaggedTensor) -> Tensor:
     """The sum of `src` over each row of indexes, in which -1 counts for nothing."""
     return index(src, indexes).sum()

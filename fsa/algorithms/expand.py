@@ -44,8 +44,10 @@ def expand_ragged_attributes(
     names = ragged_attribute_names
     if names is None:
         names = [name for name, value in attributes.items() if _is_label_lists(value)]
-    if wrong := [name for name in names if not _is_label_lists(attributes.get(name))]:
-        raise ValueError(f"{wrong[0]!r} is not an attribute with a ragged row of integers for each arc")
+    if wrong := [name for name in names if not (isinstance(name, str) and _is_label_lists(attributes.get(name)))]:
+        raise ValueError(
+            f"in ragged_attribute_names, {wrong[0]!r} is not an attribute with a ragged row of integers for each arc"
+        )
     structure, device = fsas._structure, fsas.device
     if not names:
         return (fsas, count_up(fsas.num_arcs, device)) if ret_arc_map else fsas

@@ -1,5 +1,6 @@
 """The exact lattice of a graph and a network's output."""
 
+import sys
 import warnings
 
 import torch
@@ -39,6 +40,9 @@ def intersect_dense(
     narrowed, with a warning. `frame_idx_name` and `seqframe_idx_name` name attributes to hold each
     arc's frame within its segment, and its row of `b_fsas.scores`.
     """
+    if min(max_states, max_arcs) < 0:
+        raise ValueError(f"max_states and max_arcs must be 0 or more, not {max_states} and {max_arcs}")
+    max_states, max_arcs = min(max_states, sys.maxsize), min(max_arcs, sys.maxsize)
     batch = Utterances(a_fsas, b_fsas, a_to_b_map)
     device = batch.device
     trellis = _empty_trellis(batch, checked_beam(output_beam, "output_beam"))

@@ -3,6 +3,7 @@
 import torch
 
 from fsa.algorithms.rewire import Arcs, mend_aux_labels_, wired
+from fsa.core.attribute_store import AttributeValueError
 from fsa.core.attributes import Origin, carry
 from fsa.core.batch import cat, index_fsa, paired
 from fsa.core.entry import algorithm
@@ -46,7 +47,7 @@ def concat(*fsas: Fsa) -> Fsa:
     joined = cat(fsas)
     for i, fsa in enumerate(fsas):
         if (extra := fsa._tensor_attr.keys() - joined._tensor_attr.keys()) and fsa.num_arcs:
-            raise AttributeError(f"input {i} has the attribute {min(extra)!r}, which another lacks")
+            raise AttributeValueError(f"input {i} has the attribute {min(extra)!r}, which another lacks")
     chosen, batched = paired(**{f"input {i}": fsa for i, fsa in enumerate(fsas)})
     counts = joined.labels.new_tensor([fsa._structure.num_fsas for fsa in fsas])
     members = torch.stack(chosen, 1) + splits_from_sizes(counts)[0][:-1]  # [output][part]

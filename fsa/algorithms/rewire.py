@@ -68,6 +68,6 @@ def mend_aux_labels_(fsa: Fsa) -> Fsa:
     aux_labels = fsa._tensor_attr.get("aux_labels")
     if isinstance(aux_labels, RaggedTensor):
         fsa.aux_labels = aux_labels.remove_values_eq(-1)
-    elif aux_labels is not None and aux_labels.ndim == 1:
+    elif aux_labels is not None and aux_labels.ndim == 1 and aux_labels.dtype.is_signed:
         fsa.aux_labels = with_final_marks(aux_labels, fsa.labels)
     return fsa

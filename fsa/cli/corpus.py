@@ -3,6 +3,7 @@
 import math
 import re
 import statistics
+import warnings
 import zipfile
 import zlib
 from collections.abc import Iterator
@@ -13,6 +14,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from fsa.core.emissions import are_logits
 from fsa.core.files import FilePath, naming, numbered_fields, read_text
 
 _VOTERS = 5
@@ -37,7 +39,7 @@ class Emissions:
     """An .npz file with a [frame][class] array of log-probabilities for each utterance, read as needed."""
 
     def __init__(self, path: FilePath) -> None:
-        self._path = path
+        self._path, self._has_warned = path, False
         with self._reading():
             self._archive = np.lib.npyio.NpzFile(open(path, "rb"), own_fid=True)  # noqa: SIM115
         self.names: list[str] = list(self._archive.files)
@@ -62,16 +64,19 @@ class Emissions:
     def read(self, name: str) -> Tensor:
         with self._reading():
             frames = _checked_frames(name, np.asarray(self._archive[name]))
+            is_raw = are_logits(frames, name)
             if self._usual_classes not in (0, frames.shape[1]):
                 raise ValueError(f"{name} has {frames.shape[1]} classes, but others have {self._usual_classes}")
-        return frames
+        if is_raw and not self._has_warned:
+            warnings.warn(f"{self._path} holds logits, so each frame is normalised with log_softmax", stacklevel=1)
+            self._has_warned = True
+        return frames.log_softmax(1) if is_raw else frames
 
     def __iter__(self) -> Iterator[tuple[str, Tensor]]:
         return ((name, self.read(name)) for name in self.names)
 
 
 def _checked_frames(name: str, array: np.ndarray) -> Tensor:
-    """Logits pass, since adding a number to a whole frame changes no path's rank."""
     if not re.fullmatch(r"[^ \t\r\n]+", name):
         raise ValueError(f"the utterance id {name!r} is empty or has white space, so a transcript could not hold it")
     if array.ndim != 2 or array.dtype.kind != "f":
@@ -79,12 +84,4 @@ def _checked_frames(name: str, array: np.ndarray) -> Tensor:
     frames = torch.from_numpy(array.astype(np.float32))
     if not (frames < math.inf).all():
         raise ValueError(f"{name} holds NaN or +inf")
-    if frames.numel() and frames.min() >= 0 and any(_near_zero(frames.sum(dim) - 1) for dim in (0, 1)):
-        raise ValueError(f"{name} holds probabilities; save their logs")
-    if min(frames.shape) > 1 and _near_zero(frames.logsumexp(0)) and not _near_zero(frames.logsumexp(1)):
-        raise ValueError(f"{name} is [class][frame]; save it transposed, as [frame][class]")
     return frames
-
-
-def _near_zero(values: Tensor) -> bool:
-    return bool(values.abs().max() < 0.02)  # Well above the rounding of float16.

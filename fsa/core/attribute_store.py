@@ -10,6 +10,7 @@ from torch import Tensor
 
 from fsa.core.structure import Structure
 from ragged import RaggedTensor
+from ragged.arguments import checked
 from ragged.indexes import as_ints, check_same_device
 from ragged.shape import regular_shape
 
@@ -17,6 +18,10 @@ if TYPE_CHECKING:
     from typing_extensions import Self
 
 PerArc = Tensor | RaggedTensor
+
+
+class AttributeValueError(ValueError, AttributeError):
+    """Bad input whose fault lies in an attribute. Programs written for k2 catch it as an AttributeError."""
 
 
 class AttributeStore:
@@ -46,13 +51,13 @@ class AttributeStore:
         elif name == "_properties":
             self.__dict__[name] = None
         elif name in self.__dict__ or hasattr(type(self), name):
-            raise AttributeError(f"{name!r} belongs to the Fsa class, and cannot be assigned")
+            raise AttributeValueError(f"{name!r} belongs to the Fsa class, and cannot be assigned")
         elif name == "scores" or isinstance(value, (Tensor, RaggedTensor)):
             if name == "scores":
                 _check_scores(value)
             check_per_arc(self, value, name)
             self._non_tensor_attr.pop(name, None)
-            self._tensor_attr[name] = value
+            self._tensor_attr[name] = value.resolve_neg() if name == "scores" and value.is_neg() else value
         elif name == "aux_labels_filler" and value != 0:
             raise ValueError("the filler of aux_labels must be 0")
         else:
@@ -67,19 +72,22 @@ class AttributeStore:
         self._tensor_attr.pop(name, None)
         self._non_tensor_attr.pop(name, None)
 
+    @checked
     def named_tensor_attr(self, include_scores: bool = True) -> Iterator[tuple[str, Any]]:
         return iter([item for item in self._tensor_attr.items() if include_scores or item[0] != "scores"])
 
     def named_non_tensor_attr(self) -> Iterator[tuple[str, Any]]:
         return iter(list(self._non_tensor_attr.items()))
 
+    @checked
     def get_filler(self, attribute_name: str) -> float:
         """What an attribute holds on arcs that an algorithm adds: `<name>_filler`, or else 0."""
         return self._non_tensor_attr.get(f"{attribute_name}_filler", 0)
 
+    @checked
     def rename_tensor_attribute_(self, src_name: str, dest_name: str) -> Self:
         """Rename a per-arc attribute, and with it `<name>_sym` and the like. Labels and scores stay too."""
-        value = getattr(self, src_name)
+        value = per_arc_attribute(self, src_name)
         if src_name == dest_name:
             return self
         stays = src_name in ("labels", "scores")
@@ -92,11 +100,12 @@ class AttributeStore:
         )
         return self
 
+    @checked
     def convert_attr_to_ragged_(self, name: str, remove_eps: bool = True) -> Self:
         """Turn an attribute of one integer per arc into one list per arc; with `remove_eps`, 0 gives an empty list."""
         if name in ("labels", "scores"):
             raise ValueError(f"{name} cannot be ragged; copy them to another attribute first")
-        values = as_ints(getattr(self, name), name).clone()
+        values = as_ints(per_arc_attribute(self, name), name).clone()
         rows = RaggedTensor(regular_shape([self.num_arcs, 1], self.device), values)
         setattr(self, name, rows.remove_values_eq(0) if remove_eps else rows)
         return self
@@ -113,6 +122,23 @@ def _check_scores(scores: Any) -> None:
         raise TypeError(f"scores must be a float32 or float64 tensor, not {getattr(scores, 'dtype', type(scores))}")
     if scores.ndim != 1:
         raise ValueError(f"scores must have one dimension, not the shape {list(scores.shape)}")
+
+
+def per_arc_attribute(fsa: AttributeStore, name: str) -> Any:
+    if name != "labels" and name not in fsa._tensor_attr:
+        raise AttributeValueError(f"this Fsa has no attribute {name!r} with an entry for each arc")
+    return getattr(fsa, name)
+
+
+def label_attribute(fsa: AttributeStore, name: str) -> PerArc:
+    """An attribute that holds an integer, or a row of them, for each arc."""
+    value = per_arc_attribute(fsa, name)
+    flat = value if isinstance(value, Tensor) else value.values
+    if flat.is_floating_point() or flat.is_complex() or flat.dtype is torch.bool:
+        raise TypeError(f"the attribute {name!r} must hold integers, not {flat.dtype}")
+    if flat.ndim != 1:
+        raise ValueError(f"the attribute {name!r} must hold a label, or a ragged row of them, for each arc")
+    return value
 
 
 def check_per_arc(fsa: AttributeStore, value: PerArc, name: str) -> None:

@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 from torch import Tensor
 
+from fsa.core.attribute_store import AttributeValueError
 from fsa.core.fsa import Fsa, PerArc, assemble
 from fsa.core.structure import Structure
 from ragged import RaggedTensor
@@ -59,7 +60,7 @@ def _is_float(value: PerArc) -> bool:
 
 def _add(name: str, first: Any, second: Any) -> Tensor:
     if not (_is_float(first) and _is_float(second) and first.shape == second.shape):
-        raise AttributeError(
+        raise AttributeValueError(
             f"both inputs have the attribute {name!r}, and only float tensors of one shape can be added; "
             "rename or delete one of them"
         )

@@ -9,6 +9,7 @@ from torch import Tensor
 
 import ragged
 from fsa.core.arcs import pack
+from fsa.core.attribute_store import AttributeValueError
 from fsa.core.attributes import from_arc_map
 from fsa.core.entry import algorithm
 from fsa.core.fsa import Fsa, assemble
@@ -60,7 +61,7 @@ def create_fsa_vec(fsas: Sequence[Fsa]) -> Fsa:
             raise ValueError(f"input {i} is a batch already; `cat` joins batches")
         if missing := [name for name in model._tensor_attr if name not in fsa._tensor_attr]:
             if fsa.num_arcs:
-                raise AttributeError(f"input {i} lacks the attribute {missing[0]!r}, which a later input has")
+                raise AttributeValueError(f"input {i} lacks the attribute {missing[0]!r}, which a later input has")
             no_values = {name: value[:0].to(fsa.device) for name, value in model.named_tensor_attr()}
             fsas[i] = assemble(fsa._structure, fsa.labels, no_values, {})
         for name, value in fsa.named_non_tensor_attr():

@@ -151,12 +151,15 @@ def as_dense(output: NetworkOutput, name: str = "dense") -> DenseFsaVec:
     log_probs = output[0]
     if log_probs.ndim != 3:
         raise ValueError(f"log_probs must be [utterance][frame][class], not of the shape {list(log_probs.shape)}")
-    lengths = checked_lengths(output[1], len(log_probs), "lengths", log_probs.shape[1])
+    hint = " frames; log_probs must be [utterance][frame][class], and not transposed"
+    lengths = checked_lengths(output[1], len(log_probs), "lengths", log_probs.shape[1], hint)
     columns = [torch.arange(len(lengths), device="cpu"), torch.zeros_like(lengths), lengths]
     return DenseFsaVec(log_probs, torch.stack(columns, dim=1))
 
 
-def checked_lengths(given: Tensor | Sequence[int], count: int, name: str, most: int = MAX_ELEMENTS) -> Tensor:
+def checked_lengths(
+    given: Tensor | Sequence[int], count: int, name: str, most: int = MAX_ELEMENTS, hint: str = ""
+) -> Tensor:
     """A caller's length for each of `count` utterances, as int64 on the CPU."""
     try:
         lengths = given if isinstance(given, Tensor) else torch.as_tensor(given, device="cpu")
@@ -169,7 +172,7 @@ def checked_lengths(given: Tensor | Sequence[int], count: int, name: str, most: 
     lengths = lengths.to("cpu", torch.int64)
     for row, length in enumerate(lengths.tolist()):
         if not 0 <= length <= most:
-            problem = "which is negative" if length < 0 else f"but there is room for only {most}"
+            problem = "which is negative" if length < 0 else f"but there is room for only {most}{hint}"
             raise ValueError(f"{name}[{row}] is {length}, {problem}")
     return lengths
 

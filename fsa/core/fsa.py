@@ -13,6 +13,7 @@ from fsa.core.arcs import RaggedArc, pack, unpack
 from fsa.core.attribute_store import AttributeStore, PerArc, check_per_arc
 from fsa.core.k2_pickles import ForK2, as_k2_attribute
 from fsa.core.structure import Structure
+from ragged.arguments import checked
 from ragged.indexes import as_ints, first_true
 from ragged.launch import eager
 
@@ -103,6 +104,7 @@ class Fsa(AttributeStore):
     def grad(self) -> Tensor | None:
         return self.scores.grad
 
+    @checked
     def requires_grad_(self, requires_grad: bool = True) -> Fsa:
         self.scores.requires_grad_(requires_grad)
         return self
@@ -119,6 +121,7 @@ class Fsa(AttributeStore):
         per_arc = {name: convert(value) for name, value in self._tensor_attr.items()}
         return assemble(structure, convert(self._labels), per_arc, dict(self._non_tensor_attr))
 
+    @checked
     def to(self, device: torch.device | str) -> Fsa:
         structure = self._structure.to(device)
         return self if structure is self._structure else self._converted(structure, lambda value: value.to(device))
@@ -159,6 +162,7 @@ class Fsa(AttributeStore):
     def arcs_as_tensor(self) -> Tensor:
         return self.arcs.values()
 
+    @checked
     def as_dict(self, for_k2: bool = False) -> dict[str, Any]:
         """The packed arcs and every attribute, as `from_dict` takes them.
 
@@ -175,6 +179,7 @@ class Fsa(AttributeStore):
         return {"arcs": pack(self.arcs), **attributes}
 
     @staticmethod
+    @checked
     def from_dict(dict_in: dict[str, Any]) -> Fsa:
         fsa = Fsa(dict_in["arcs"])
         for name, value in dict_in.items():
@@ -256,6 +261,7 @@ class Fsa(AttributeStore):
 
         return from_str(s, acceptor, num_aux_labels, aux_label_names, ragged_label_names, True, isymbols, osymbols)
 
+    @checked
     def to_str(self, openfst: bool = False) -> str:
         """A description with properties and attributes; `fsa.to_str` gives text that can be read back."""
         from fsa.io.text import describe

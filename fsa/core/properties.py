@@ -7,6 +7,7 @@ from typing import NamedTuple
 from torch import Tensor
 
 from fsa.core.structure import Structure
+from ragged.arguments import checked
 from ragged.indexes import empty_ints, first_true, zero_ints
 from ragged.launch import launch
 
@@ -48,6 +49,7 @@ _NAMES = (
 )
 
 
+@checked
 def to_str(p: int) -> str:
     """The names of the bits, joined by `|`, in double quotes."""
     return '"' + "|".join(name for bit, name in enumerate(_NAMES) if p >> bit & 1) + '"'

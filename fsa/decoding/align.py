@@ -12,6 +12,7 @@ import torch
 from torch import Tensor
 
 from fsa.core.dense import DenseFsaVec, as_dense
+from fsa.core.emissions import check_emissions
 from fsa.decoding.align_nodes import NO_WORD, Slot, SpelledWord, TranscriptNodes, fewest_frames, word_slots
 from fsa.decoding.align_search import best_paths
 from fsa.decoding.spans import Span, token_runs
@@ -54,7 +55,7 @@ def align(
 ) -> list[Alignment]:
     """The best CTC path through each transcript, with the spans of its tokens and words.
 
-    `log_probs` is [utterance][frame][class], and may be logits. For a DenseFsaVec or a RaggedTensor,
+    `log_probs` is [utterance][frame][class], and may be logits, with a warning. For a DenseFsaVec or a RaggedTensor,
     `lengths` is None. A transcript is a list of token ids or, given a `lexicon`, a string or a list of
     words. `blank` defaults to the lexicon's, or else 0. A span's confidence is the mean probability of
     the path's token over the frames that read one of its tokens.
@@ -68,6 +69,7 @@ def align(
             "lengths must be given with a tensor of log_probs, and be None with a DenseFsaVec or a RaggedTensor"
         )
     dense = as_dense(log_probs if lengths is None else (log_probs, lengths), "log_probs")  # type: ignore[arg-type]
+    check_emissions(dense, "log_probs")
     rows = dense._log_probs.detach().flatten(0, 1).contiguous()  # [row][class]
     blank = _checked_blank(blank, lexicon, rows.shape[1])
     parsed = _parsed(transcripts, dense.dim0(), lexicon, blank, rows.shape[1])

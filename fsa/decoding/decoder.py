@@ -13,16 +13,18 @@ from fsa.algorithms.beam_search import intersect_dense_pruned
 from fsa.algorithms.lattice import checked_beam
 from fsa.algorithms.streaming import SearchStream
 from fsa.core.dense import DenseFsaVec, as_dense
+from fsa.core.emissions import check_emissions
 from fsa.core.files import FilePath, naming
 from fsa.core.fsa import Fsa, assemble
 from fsa.decoding.rescoring import scaled
 from fsa.decoding.result import Decoding
 from fsa.decoding.stream import DecoderStream
-from fsa.decoding.vocabulary import Vocabulary
+from fsa.decoding.vocabulary import Vocabulary, word_labels
 from fsa.decoding.word_lattice import word_lattices
 from fsa.graphs.boost import boosted
 from fsa.io.saved import load
 from ragged import RaggedTensor, from_tensors
+from ragged.arguments import checked
 from ragged.launch import eager
 
 LM_SCALE, WORD_BONUS = 0.7, 0.0
@@ -68,6 +70,8 @@ class Decoder:
                 Vocabulary(graph)
         if not isinstance(graph, Fsa) or graph._structure.num_fsas != 1:
             raise TypeError("graph must be one automaton, or the name of its file")
+        per_arc = {**graph._tensor_attr, "aux_labels": word_labels(graph)}
+        graph = assemble(graph._structure, graph.labels, per_arc, dict(graph._non_tensor_attr))
         boost = [boost] if isinstance(boost, str) else boost
         if phrases := dict(boost) if isinstance(boost, Mapping) else dict.fromkeys(boost, DEFAULT_BOOST):
             graph = boosted(graph, phrases)
@@ -119,9 +123,11 @@ class Decoder:
             dense = as_dense(from_tensors(log_probs), "log_probs")
         else:
             dense = as_dense(log_probs, "log_probs")
+        check_emissions(dense, "log_probs")
         frames = intersect_dense_pruned(self._graph, dense.to(self.device), *self._beams, allow_partial=True)
         return self._results(frames)
 
+    @checked
     def stream(self, *, keep_lattice: bool = True) -> DecoderStream:
         """Begin an utterance that arrives in chunks. Without `keep_lattice`, only its words are kept."""
         search = SearchStream(self._graph, *self._beams, keep_lattice=keep_lattice)

@@ -6,9 +6,10 @@ from torch import Tensor
 from fsa.algorithms.beam_search import intersect_dense_pruned
 from fsa.algorithms.shortest_path import shortest_path
 from fsa.core.dense import DenseFsaVec
+from fsa.core.emissions import check_emissions
 from fsa.core.entry import algorithm
 from fsa.core.fsa import Fsa
-from ragged.indexes import as_ints, count_up
+from ragged.indexes import MAX_ELEMENTS, as_ints, count_up, first_true
 
 
 @algorithm
@@ -26,11 +27,21 @@ def get_lattice(
 
     A length may pass the end by less than `subsampling_factor`.
     """
-    lengths = as_ints(log_prob_len, "log_prob_len").cpu()
+    if log_prob.ndim != 3:
+        raise ValueError(f"log_prob must be [utterance][frame][class], not of the shape {list(log_prob.shape)}")
+    if not 1 <= subsampling_factor <= MAX_ELEMENTS:
+        raise ValueError(f"subsampling_factor must be from 1 to {MAX_ELEMENTS:,}, not {subsampling_factor}")
+    lengths, frames = as_ints(log_prob_len, "log_prob_len").cpu(), log_prob.shape[1]
     if len(lengths) != len(log_prob):
         raise ValueError(f"log_prob_len needs an entry for each of {len(log_prob)} utterances, but has {len(lengths)}")
+    if (outside := (lengths < 0) | (lengths.long() >= frames + (subsampling_factor if frames else 1))).any():
+        i = first_true(outside)
+        raise ValueError(
+            f"log_prob_len[{i}] is {lengths[i]}, but log_prob, as [utterance][frame][class], has {frames} frames"
+        )
     segments = torch.stack([count_up(len(lengths), lengths.device), torch.zeros_like(lengths), lengths], 1)
     dense = DenseFsaVec(log_prob, segments, allow_truncate=subsampling_factor - 1)
+    check_emissions(dense, "log_prob")
     return intersect_dense_pruned(decoding_graph, dense, search_beam, output_beam, min_active_states, max_active_states)
 
 

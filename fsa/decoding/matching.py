@@ -4,7 +4,7 @@ import torch
 from torch import Tensor
 
 from ragged import RaggedTensor
-from ragged.indexes import as_ints, check_same_device, gather
+from ragged.indexes import MAX_ELEMENTS, as_ints, check_same_device, gather
 from ragged.launch import eager
 from ragged.ops.unique import rank_elements
 
@@ -27,7 +27,11 @@ def get_best_matching_stats(
     check_same_device(tokens=tokens.device, scores=scores.device, counts=counts.device)
     if not values.shape == scores.shape == counts.shape:
         raise ValueError(f"scores and counts need an entry for each of {len(values)} tokens")
-    if not min_token <= eos <= max_token or ((values < min_token) | (values > max_token)).any():
+    if not (scores.is_floating_point() and scores.isfinite().all()):
+        raise ValueError("scores must be finite floats, for their mean and variance to exist")
+    if not (0 <= max_order <= MAX_ELEMENTS and abs(eos) <= MAX_ELEMENTS):
+        raise ValueError(f"max_order must be 0 or more, and it and eos must fit 32 bits; not {max_order} and {eos}")
+    if not all(min_token <= token <= max_token for token in [eos, *map(int, values.aminmax() if len(values) else ())]):
         raise ValueError(f"eos and the tokens must be from min_token={min_token} to max_token={max_token}")
     positions = torch.arange(len(values), device=values.device)
     sentences = shape.row_ids(-1)

@@ -14,6 +14,7 @@ from fsa.decoding.errors import fewest_errors
 from fsa.decoding.spans import Span
 from fsa.decoding.vocabulary import Vocabulary
 from fsa.io.arpa import NgramModel
+from ragged.arguments import checked
 from ragged.launch import eager
 from ragged.ops.reduce import sum_rows
 
@@ -92,6 +93,7 @@ class Decoding:
     def tokens(self) -> list[str]:
         return [span.text for span in self.token_spans]
 
+    @checked
     def nbest(self, k: int) -> list[Hypothesis]:
         """Exactly the `k` best word sequences of the lattice, or all if it has fewer, best first."""
         return _hypotheses(*rescoring.best_chains(self.lattice, k))
@@ -122,6 +124,7 @@ class Decoding:
             rescoring.rescored(self.lattice, lm, self._vocabulary, lm_scale, weight, nbest), self._vocabulary
         )
 
+    @checked
     def oracle_errors(self, reference: str | Sequence[str]) -> int:
         """The fewest word errors that any path of the lattice makes."""
         words = reference.split() if isinstance(reference, str) else reference

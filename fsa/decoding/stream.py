@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from fsa.algorithms.streaming import SearchStream
+from fsa.core.emissions import check_frames
 from fsa.core.fsa import Fsa
 from fsa.decoding.result import Decoding
 from fsa.decoding.vocabulary import Vocabulary
@@ -27,6 +28,7 @@ class DecoderStream:
         self, search: SearchStream, graph: Fsa, vocabulary: Vocabulary, results: Callable[[Fsa], list[Decoding]]
     ) -> None:
         self._search, self._graph, self._vocabulary, self._results = search, graph, vocabulary, results
+        self._has_frames = False
         self._settled: list[str] = []
         self._tentative: list[str] = []
         self._pieces: list[int] = []  # Settled tokens of a spelled word that has not ended.
@@ -41,7 +43,10 @@ class DecoderStream:
     def feed(self, log_probs: Tensor | None = None, *, final: bool = False) -> PartialResult:
         """Take the next [frame][class] log-probabilities, if any. `final` ends the utterance, and settles it."""
         if log_probs is not None:
-            self._search.feed(log_probs.to(self._graph.device) if isinstance(log_probs, Tensor) else log_probs)
+            if not self._has_frames and log_probs.ndim == 2 and log_probs.is_floating_point():
+                check_frames(log_probs, "log_probs")  # The first chunk stands for the rest.
+            self._search.feed(log_probs.to(self._graph.device))
+            self._has_frames |= len(log_probs) > 0
         settled_arcs, tentative_arcs = self._search.partial(final)
         settled = self._read(settled_arcs, self._pieces)
         self._settled += settled

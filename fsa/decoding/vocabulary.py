@@ -2,21 +2,33 @@
 
 from collections.abc import Iterable, Sequence
 
+from fsa.core.attribute_store import PerArc, label_attribute
 from fsa.core.fsa import Fsa
 from fsa.core.symbols import SymbolTable
 from fsa.graphs.hlg import UNKNOWN_COST, UNKNOWN_TOKEN_COST
 from fsa.graphs.tokens import WORD_ENDS, WORD_PIECE_MARK, in_case
 from ragged import RaggedTensor
-from ragged.indexes import MAX_ELEMENTS
+from ragged.indexes import MAX_ELEMENTS, as_ints
 
 _GRAPH_VERSION = 1
 _NO_LABEL = -2
 
 
+def word_labels(graph: Fsa) -> PerArc:
+    """A graph's `aux_labels`, as int32."""
+    if not (hasattr(graph, "aux_labels") and isinstance(getattr(graph, "aux_labels_sym", None), SymbolTable)):
+        raise ValueError("the graph has no words; it needs aux_labels and aux_labels_sym")
+    labels = label_attribute(graph, "aux_labels")
+    if not isinstance(labels, RaggedTensor):
+        return as_ints(labels, "aux_labels")
+    if labels.num_axes != 2:
+        raise ValueError(f"aux_labels must have one row of words for each arc, not {labels.num_axes} axes")
+    return labels.with_values(as_ints(labels.values, "aux_labels"))
+
+
 class Vocabulary:
     def __init__(self, graph: Fsa) -> None:
-        if not (hasattr(graph, "aux_labels") and isinstance(getattr(graph, "aux_labels_sym", None), SymbolTable)):
-            raise ValueError("the graph has no words; it needs aux_labels and aux_labels_sym")
+        labels = word_labels(graph)
         if (version := getattr(graph, "graph_version", 0)) > _GRAPH_VERSION:
             raise ValueError(f"the graph was compiled in version {version}; upgrade ragged-fsa to decode with it")
         self.words: SymbolTable = graph.aux_labels_sym
@@ -32,7 +44,7 @@ class Vocabulary:
         # A graph with no language model spells for nothing, and a closed one names no price.
         costs = getattr(graph, "unknown_cost", 0), getattr(graph, "unknown_token_cost", 0)
         self.unknown_costs: tuple[float, float] = costs if any(costs) else (UNKNOWN_COST, UNKNOWN_TOKEN_COST)
-        labels = graph.aux_labels.values if isinstance(graph.aux_labels, RaggedTensor) else graph.aux_labels
+        labels = labels.values if isinstance(labels, RaggedTensor) else labels
         if labels.numel() and (highest := int(labels.max())) > 0:
             self.word(highest)  # A table of another graph's is better found now than for each utterance.
         self._word_case: str = getattr(graph, "word_case", "")

@@ -8,7 +8,7 @@ from fsa.core.columns import from_columns
 from fsa.core.fsa import Fsa
 from fsa.core.symbols import SymbolTable
 from fsa.io.arpa import NgramModel
-from ragged.indexes import count_up, inverse, true_positions
+from ragged.indexes import MAX_ELEMENTS, count_up, inverse, true_positions
 from ragged.launch import eager
 
 SENTENCE_START, SENTENCE_END = "<s>", "</s>"
@@ -72,6 +72,8 @@ def grammar_fsa(lm: NgramModel, words: SymbolTable, backoff_label: int = 0) -> F
     """
     if SENTENCE_END not in lm.vocabulary:
         raise ValueError(f"the language model has no {SENTENCE_END}, so no sentence could end")
+    if not 0 <= backoff_label <= MAX_ELEMENTS:
+        raise ValueError(f"backoff_label must be a label, 0 or more, not {backoff_label}")
     special = {SENTENCE_START: 0, SENTENCE_END: -1}
     ids = [special[word] if word in special else words._sym2id.get(word, 0) for word in lm.vocabulary]
     label_of = torch.tensor(ids, dtype=torch.int32, device="cpu")

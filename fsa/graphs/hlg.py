@@ -114,7 +114,7 @@ def _shared_words(lexicon: Lexicon, lm: NgramModel) -> list[str]:
         message = (
             f"skipped {len(skipped)} of {len(wanted)} words that cannot be spelled in the tokens, such as {examples}"
         )
-        warnings.warn(message, stacklevel=4)
+        warnings.warn(message, stacklevel=5)
     return kept
 
 

@@ -13,7 +13,7 @@ from fsa.core.entry import algorithm
 from fsa.core.fsa import Fsa, assemble
 from fsa.graphs.linear import label_rows, linear_fsa
 from ragged import RaggedTensor
-from ragged.indexes import gather, true_positions
+from ragged.indexes import as_ints, check_range, gather, true_positions
 from ragged.launch import eager
 
 # An edit moves both graphs, so each pays half. The attribute, named as in k2, holds what an arc pays beyond that.
@@ -68,6 +68,10 @@ def levenshtein_alignment(refs: Fsa, hyps: Fsa, hyp_to_ref_map: Tensor, sorted_m
         hyps = hyps.clone().rename_tensor_attribute_("aux_labels", "hyp_labels")
     if not (hasattr(refs, "aux_labels") and hasattr(hyps, "hyp_labels") and hasattr(refs, _OFFSET)):
         raise ValueError("refs and hyps must come from levenshtein_graph")
+    hyp_to_ref_map = as_ints(hyp_to_ref_map, "hyp_to_ref_map")
+    if len(hyp_to_ref_map) != (count := hyps._structure.num_fsas):
+        raise ValueError(f"hyp_to_ref_map needs an entry for each of {count} hyps, but has {len(hyp_to_ref_map)}")
+    check_range(hyp_to_ref_map, refs._structure.num_fsas, "hyp_to_ref_map", lowest=0)
     alignment = shortest_path(remove_epsilon_self_loops(intersect_device(refs, hyps, hyp_to_ref_map)))
     alignment.rename_tensor_attribute_("aux_labels", "ref_labels")
     alignment.scores = alignment.scores - getattr(alignment, _OFFSET)

@@ -8,6 +8,7 @@ import torch
 
 from fsa.algorithms.self_loops import add_epsilon_self_loops
 from fsa.algorithms.shortest_path import chains
+from fsa.core.attribute_store import label_attribute
 from fsa.core.columns import from_columns
 from fsa.core.entry import algorithm
 from fsa.core.fsa import Fsa, assemble
@@ -21,7 +22,10 @@ from ragged.shape import shape_of
 def label_rows(labels: Any, device: torch.device | str | None, name: str) -> tuple[RaggedTensor, bool]:
     """[fsa][label], and whether the caller gave a batch."""
     batched = isinstance(labels, RaggedTensor) or (len(labels) > 0 and isinstance(labels[0], (list, tuple)))
-    rows = labels if isinstance(labels, RaggedTensor) else RaggedTensor(labels if batched else [list(labels)])
+    try:
+        rows = labels if isinstance(labels, RaggedTensor) else RaggedTensor(labels if batched else [list(labels)])
+    except (TypeError, ValueError) as error:
+        raise type(error)(f"{name}: {error}") from None
     if rows.num_axes != 2:
         raise ValueError(f"{name} must be a list of labels or a list of such lists, but has {rows.num_axes} axes")
     return RaggedTensor(rows.shape, as_ints(rows.values, name)).to(device), batched
@@ -77,7 +81,7 @@ def linear_fsa_with_self_loops(fsas: Fsa) -> Fsa:
 @algorithm
 def linear_fst_with_self_loops(fsts: Fsa) -> Fsa:
     """`linear_fsa_with_self_loops` with ragged `aux_labels`: those of an epsilon go to the next arc that stays."""
-    result, aux_labels = _without_epsilons(fsts), fsts.aux_labels
+    result, aux_labels = _without_epsilons(fsts), label_attribute(fsts, "aux_labels")
     rows = (
         RaggedTensor(aux_labels[:, None]) if isinstance(aux_labels, torch.Tensor) else aux_labels
     ).remove_values_leq(0)

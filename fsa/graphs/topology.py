@@ -1,6 +1,5 @@
 """Topologies: how a token is spread over frames."""
 
-import operator
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -13,6 +12,7 @@ from fsa.core.entry import algorithm
 from fsa.core.fsa import Fsa, survey_of
 from fsa.graphs.lexicon import Lexicon
 from fsa.graphs.tokens import DISAMBIGUATION_MARK
+from ragged.arguments import as_int
 from ragged.indexes import count_up, first_true, gather, splits_from_ids, true_positions
 from ragged.rows import select_rows
 
@@ -51,7 +51,7 @@ class Topology:
 
     def __post_init__(self) -> None:
         for name in ("max_token", "blank"):  # A NumPy integer would overflow in a size.
-            object.__setattr__(self, name, operator.index(getattr(self, name)))
+            object.__setattr__(self, name, as_int(getattr(self, name), name))
         if self.kind not in CTC_KINDS + HMM_KINDS:
             raise ValueError(f"kind must be one of {', '.join(CTC_KINDS + HMM_KINDS)}, not {self.kind!r}")
         if not 0 < self.max_token < 1 << 30:

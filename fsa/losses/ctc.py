@@ -12,6 +12,7 @@ from fsa.core.fsa import Fsa
 from fsa.losses.formats import result_dtype
 from fsa.losses.forward_backward import log_totals
 from fsa.losses.reduction import check_reduction, checked_delay_penalty, reduced
+from ragged.arguments import checked
 
 
 @algorithm
@@ -76,6 +77,7 @@ def _token_starts(graph: Fsa) -> Tensor:
 class CtcLoss(torch.nn.Module):
     """`ctc_loss` as a module."""
 
+    @checked
     def __init__(
         self,
         output_beam: float = 10,

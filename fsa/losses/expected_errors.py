@@ -15,6 +15,7 @@ from fsa.graphs.linear import label_rows
 from fsa.losses.nbest import Nbest
 from fsa.losses.reduction import check_reduction, reduced
 from ragged import RaggedTensor
+from ragged.arguments import checked
 from ragged.indexes import first_true, gather
 
 Rows = Sequence[Sequence[int]] | RaggedTensor | Tensor
@@ -48,7 +49,10 @@ def mwer_loss(
     check_reduction(reduction)
     if not temperature > 0:
         raise ValueError(f"temperature must be positive, not {temperature}")
-    references = levenshtein_graph(_references(ref_texts, lattice, "ref_texts"))
+    texts = _references(ref_texts, lattice, "ref_texts")
+    if (texts.values <= 0).any():
+        raise ValueError(f"the labels of ref_texts must be 1 or more, but one is {texts.values.min()}")
+    references = levenshtein_graph(texts)
     nbest = Nbest.from_lattice(lattice, num_paths, use_double_scores, nbest_scale)
     alignments = levenshtein_alignment(references, nbest.build_levenshtein_graphs(), nbest.shape.row_ids(1))
     errors = -alignments.get_tot_scores(True, False).round()
@@ -60,6 +64,7 @@ def mwer_loss(
 class MWERLoss(torch.nn.Module):
     """`mwer_loss` as a module."""
 
+    @checked
     def __init__(self, temperature: float = 1.0, use_double_scores: bool = True, reduction: str = "sum") -> None:
         super().__init__()
         check_reduction(reduction)

@@ -1,5 +1,6 @@
 """Lists of hypotheses."""
 
+import math
 import operator
 
 import torch
@@ -9,6 +10,7 @@ from fsa.algorithms.intersect import intersect_device
 from fsa.algorithms.paths import chains_along, k_best_paths, random_paths
 from fsa.algorithms.self_loops import add_epsilon_self_loops, remove_epsilon_self_loops
 from fsa.algorithms.shortest_path import shortest_path
+from fsa.core.attribute_store import per_arc_attribute
 from fsa.core.batch import index_fsa
 from fsa.core.entry import algorithm
 from fsa.core.fsa import Fsa, assemble
@@ -52,6 +54,8 @@ class Nbest:
     @algorithm
     def from_lattice(lattice: Fsa, num_paths: int, use_double_scores: bool = True, nbest_scale: float = 0.5) -> "Nbest":
         """One path for each word sequence among `random_paths`, drawn with the scores times `nbest_scale`."""
+        if not math.isfinite(nbest_scale):
+            raise ValueError(f"nbest_scale must be finite, not {nbest_scale}")
         scores = lattice.scores.detach()
         scores = scores.where(scores.isinf(), scores * nbest_scale)
         scaled = assemble(lattice._structure, lattice.labels, {"scores": scores}, {})
@@ -85,7 +89,7 @@ class Nbest:
         """[utterance][path] the sum of the scores, or of another float attribute such as `lm_scores`."""
         if name == "scores":
             return RaggedTensor(self.shape, self.fsa.get_tot_scores(self.fsa.scores.dtype == torch.float64, False))
-        return RaggedTensor(self.shape, self._arcs().with_values(getattr(self.fsa, name)).sum())
+        return RaggedTensor(self.shape, self._arcs().with_values(per_arc_attribute(self.fsa, name)).sum())
 
     @eager
     def top_k(self, k: int) -> "Nbest":

@@ -7,12 +7,15 @@ from typing import ParamSpec, TypeVar
 
 import torch
 
+from ragged.arguments import checked
+
 P = ParamSpec("P")
 R = TypeVar("R")
 
 
 def eager(function: Callable[P, R]) -> Callable[P, R]:
-    """`torch.compiler.disable`, put off until the compiler is loaded: applying it takes a second to load it."""
+    """`checked`, and `torch.compiler.disable` once the compiler is loaded: applying it takes a second to load it."""
+    function = checked(function)
     disabled: list[Callable[P, R]] = []
 
     @functools.wraps(function)

@@ -14,6 +14,7 @@ from ragged.indexes import (
     empty_rows,
     first_true,
     gather,
+    int_tensor,
     inverse,
     needs_grad,
     ranges,
@@ -88,8 +89,8 @@ def pad_by_repeating(shape: RaggedShape, values: Tensor, padding_value: float, p
 
 
 def _boxes_from_lengths(lengths: Any, padded: Tensor) -> Tensor:
-    boxes = torch.as_tensor(lengths, device="cpu")
-    if boxes.is_floating_point() and boxes.numel():
+    boxes = int_tensor(lengths, "lengths", torch.device("cpu")).cpu()
+    if (boxes.is_floating_point() or boxes.is_complex()) and boxes.numel():
         raise TypeError(f"lengths must be integers, not {boxes.dtype}")
     if not (boxes.ndim in (1, 2) and len(boxes) == len(padded) and 0 < boxes.shape[1:].numel() < padded.ndim):
         raise ValueError(

@@ -11,16 +11,20 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from ragged.arguments import checked
 from ragged.indexes import check_same_device
 from ragged.launch import eager
 from ragged.methods.base import Base
 from ragged.ops.axes import with_ragged_axes
+from ragged.ops.columns import comparable
 from ragged.ops.join import check_same_axes
 from ragged.ops.reduce import spread
 from ragged.shape import RaggedShape
 
 if TYPE_CHECKING:
     from typing_extensions import Self
+
+_COMPARISONS = (operator.eq, operator.ne, operator.lt, operator.le, operator.gt, operator.ge)
 
 
 def _binary(function: Callable[[Any, Any], Tensor], reflected: bool = False) -> Callable[[Any, Any], Any]:
@@ -32,6 +36,8 @@ def _binary(function: Callable[[Any, Any], Tensor], reflected: bool = False) -> 
         if not isinstance(other, (Base, Tensor, numbers.Number)):
             return NotImplemented
         shape, mine, theirs = self._aligned(other)
+        if function in _COMPARISONS:
+            mine, theirs = comparable(mine, theirs)
         return self._of(shape, function(theirs, mine) if reflected else function(mine, theirs))
 
     return method
@@ -107,7 +113,7 @@ class Arithmetic(Base):
     def eq(self, other: Any) -> Self:
         """Elementwise equality, even with another ragged tensor."""
         shape, mine, theirs = self._aligned(other)
-        return self._of(shape, mine.eq(theirs))
+        return self._of(shape, torch.eq(*comparable(mine, theirs)))
 
     def ne(self, other: Any) -> Self:
         return ~self.eq(other)
@@ -125,6 +131,7 @@ class Arithmetic(Base):
     def __ne__(self, other: object) -> Any:
         return not self == other if isinstance(other, Base) else self._unequal(other)
 
+    @checked
     def add(self, value: Any, alpha: float = 1) -> Self:
         """`self + alpha * value`."""
         return self + (value if alpha == 1 else value * alpha)

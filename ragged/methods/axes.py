@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ragged.indexes import check_same_device, count_up, first_true, gather
+from ragged.indexes import as_ints, check_same_device, count_up, first_true, gather, int_tensor
 from ragged.launch import eager
 from ragged.methods.base import Base
 from ragged.ops.axes import unsqueezed, with_ragged_axes
@@ -33,7 +33,7 @@ class Axes(Base):
     @eager
     def merge_axes(self, outer: int = 0, inner: int = -1) -> Any:
         """Make one axis of those from `outer` to `inner`, as `torch.flatten` does; a plain tensor if none is ragged."""
-        outer, inner = check_axis(outer, self.ndim), check_axis(inner, self.ndim)
+        outer, inner = check_axis(outer, self.ndim, name="outer"), check_axis(inner, self.ndim, name="inner")
         if outer > inner:
             raise ValueError(f"the outer axis, {outer}, comes after the inner one, {inner}")
         if (first_dense := outer - self.num_axes + 1) > 0:
@@ -73,9 +73,11 @@ class Axes(Base):
     def _groups(self, shape: Any, axis: int, sizes: Any) -> tuple[Tensor, Tensor]:
         """The row splits of the groups within rows, and of the elements within groups."""
         if axis == 0:
-            sizes = sizes if isinstance(sizes, Tensor) else torch.tensor(sizes, dtype=torch.int64, device=self.device)
+            sizes = as_ints(int_tensor(sizes, "sizes", self.device), "sizes")
             check_same_device(rows=self.device, sizes=sizes.device)
             return count_up(2, self.device) * len(sizes), shape_from_lengths(sizes, "sizes").row_splits(1)
+        if isinstance(sizes, Tensor) and sizes.ndim < 2:
+            raise ValueError(f"the sizes for axis {axis} need {axis + 1} axes, not {sizes.ndim}")
         sizes = sizes if isinstance(sizes, Base) else type(self)(sizes, device=self.device)  # type: ignore[call-arg]
         if sizes.ndim != axis + 1:
             raise ValueError(f"the sizes for axis {axis} need {axis + 1} axes, not {sizes.ndim}")

@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 from ragged import text
+from ragged.arguments import checked
 from ragged.indexes import check_same_device
 from ragged.shape import RaggedShape, checked_shape, layers_of, shape_of
 
@@ -84,6 +85,7 @@ class Base:
     def requires_grad(self, requires_grad: bool) -> None:
         self._values.requires_grad_(requires_grad)
 
+    @checked
     def requires_grad_(self, requires_grad: bool = True) -> Self:
         self.requires_grad = requires_grad
         return self
@@ -108,10 +110,12 @@ class Base:
         """The same shape around other values, which may have other dense dimensions."""
         return self._of(self._shape, checked_values(self._shape, values))
 
+    @checked
     def map_values(self, function: Callable[..., Tensor], *args: Any, **kwargs: Any) -> Self:
         """Apply a function, such as an `nn.Linear`, to `values`. It must keep their first dimension."""
         return self.with_values(function(self._values, *args, **kwargs))
 
+    @checked
     def to(self, device: Any = None, dtype: torch.dtype | None = None, non_blocking: bool = False) -> Self:
         """On another device, with another dtype, or both."""
         if isinstance(device, torch.dtype):

@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 from torch.nn.utils.rnn import PackedSequence
 
+from ragged.arguments import as_int, checked
 from ragged.indexes import as_ints, check_range, first_true, gather
 from ragged.launch import eager
 from ragged.layouts import columnar, items, packed, padded
@@ -64,7 +65,8 @@ class Export(Indexing):
 
     def _multiples(self, multiple_of: Any) -> list[int]:
         if isinstance(multiple_of, (list, tuple)):
-            return list(multiple_of)
+            return [as_int(each, "multiple_of") for each in multiple_of]
+        multiple_of = as_int(multiple_of, "multiple_of")
         shape, inner = self._shape, [multiple_of] * (self.num_axes - 2)
         has_channels = inner and self.ndim > 3 and shape.tot_size(1) == shape.dim0 * shape.max_size(1)
         return [1 if has_channels else multiple_of, *inner]
@@ -130,6 +132,7 @@ class Export(Indexing):
             raise ValueError(f"item {irregular[0]} is not rectangular, so torch.nested cannot hold it")
         return torch.nested.as_nested_tensor(parts, dtype=self.dtype, device=self.device, layout=torch.strided)
 
+    @checked
     def to_offsets(self, include_last_offset: bool = False, dtype: torch.dtype = torch.int64) -> Tensor:
         """Where each innermost row begins in `values`. Variable-length attention wants the last too, as int32."""
         return (self._splits if include_last_offset else self._splits[:-1]).to(dtype, copy=True)
@@ -144,6 +147,8 @@ class Export(Indexing):
         given = self.with_values(as_ints(col_indices, "col_indices")).values
         if num_columns is None:
             num_columns = int(given.max()) + 1 if len(given) else 0
+        if not 0 <= num_columns < 2**63:
+            raise ValueError(f"num_columns must be from 0 to 2**63 - 1, not {num_columns}")
         check_range(given, num_columns, "col_indices", lowest=0)
         columns, order = sort_rows(self._splits, given, descending=False)
         if (repeated := (columns.diff() == 0) & (self.row_ids().diff() == 0)).any():

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import numbers
+import operator
 from collections.abc import Iterator
 from itertools import pairwise
 from typing import TYPE_CHECKING, Any, overload
@@ -10,11 +12,21 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ragged.indexes import as_ints, check_same_device, count_up, first_true, gather, splits_from_sizes, true_positions
+from ragged.arguments import checked
+from ragged.indexes import (
+    as_ints,
+    check_same_device,
+    count_up,
+    first_true,
+    gather,
+    int_tensor,
+    splits_from_sizes,
+    true_positions,
+)
 from ragged.launch import eager
 from ragged.methods.base import Base
 from ragged.ops.axes import unsqueezed, with_ragged_axes
-from ragged.ops.columns import per_element
+from ragged.ops.columns import comparable, per_element
 from ragged.ops.join import check_same_axes
 from ragged.ops.slicing import pick_each, slice_each, within_rows
 from ragged.rows import take_rows
@@ -72,6 +84,7 @@ class Indexing(Base):
         new_layers = [*layers[: axis - 1], *([] if splits is None else [splits]), *below]
         return self._of(shape_of(new_layers, values.size(0)), values) if new_layers else values
 
+    @checked
     def arange(self, axis: int, begin: int, end: int) -> Self:
         """Rows [begin, end) of an axis, as a view without the axes before it."""
         axis = check_axis(axis, self.num_axes - 1)
@@ -115,11 +128,15 @@ class Indexing(Base):
             return self.masked_select(self._of(self._shape, ~unwanted))
         return self._keep_marked(self.num_axes - 1, ~unwanted)
 
+    @checked
     def remove_values_eq(self, target: float) -> Self:
-        return self._without(self._values == target)
+        return self._without(operator.eq(*comparable(self._values, target)))
 
+    @checked
     def remove_values_leq(self, cutoff: float) -> Self:
-        return self._without(self._values <= cutoff)
+        if self.dtype.is_complex:
+            raise TypeError("complex values cannot be compared with a cutoff")
+        return self._without(operator.le(*comparable(self._values, cutoff)))
 
     @eager
     def gather(self, indexes: Base) -> Self:
@@ -182,6 +199,17 @@ class Indexing(Base):
                 raise ValueError("the value must have the shape of what the key selects")
             value = value.values
         positions = chosen.values if isinstance(chosen, Base) else chosen
+        if isinstance(value, Tensor):
+            sizes = zip(reversed(value.shape), reversed(positions.shape))
+            if value.shape[: -positions.ndim or None].numel() > 1 or any(n not in (1, m) for n, m in sizes):
+                raise ValueError(
+                    f"the value has the shape {list(value.shape)}, but the key selects {list(positions.shape)}"
+                )
+            if not torch.can_cast(value.dtype, values.dtype):
+                raise TypeError(f"the value is {value.dtype}, which cannot be stored as {values.dtype}")
+            value = value.to(values.dtype)
+        elif not isinstance(value, (numbers.Number, np.bool_)):
+            raise TypeError(f"the value must be a number, a tensor or a RaggedTensor, not {type(value).__name__}")
         if positions.numel():
             values[torch.unravel_index(positions, values.shape)] = value
 
@@ -191,7 +219,7 @@ class Indexing(Base):
         return true_positions(mask).to(self.device)
 
     def _listed(self, key: Any) -> Tensor:
-        indexes = torch.tensor(np.array(key), device=self.device)
+        indexes = int_tensor(np.array(key), "indexes", self.device)
         if indexes.dtype is torch.bool:
             return self._marked(indexes)
         indexes = as_ints(indexes if len(key) and indexes.is_floating_point() else indexes.long(), "indexes")

@@ -10,7 +10,17 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import torch
 from torch import Tensor
 
-from ragged.indexes import MAX_ELEMENTS, as_ints, check_same_device, count_up, empty_ints, gather, needs_grad, ranges
+from ragged.indexes import (
+    MAX_ELEMENTS,
+    as_ints,
+    check_same_device,
+    count_up,
+    empty_ints,
+    gather,
+    int_tensor,
+    needs_grad,
+    ranges,
+)
 from ragged.launch import eager
 from ragged.methods.base import Base
 from ragged.ops import reduce, unique
@@ -39,7 +49,7 @@ class WithinRows(Base):
     __slots__ = ()
 
     def _rows(self, dim: int | None) -> Tensor:
-        if dim is not None and (isinstance(dim, bool) or check_axis(dim, self.ndim) != self.num_axes - 1):
+        if dim is not None and (isinstance(dim, bool) or check_axis(dim, self.ndim, name="dim") != self.num_axes - 1):
             raise ValueError(
                 f"dim is {dim}, but this works along axis {self.num_axes - 1}, the last ragged one; "
                 "use map_values for a dense dimension, and merge_axes for outer ones"
@@ -155,8 +165,7 @@ class WithinRows(Base):
     def tile(self, times: int | Sequence[int] | Tensor) -> Self:
         """Repeat each row end to end: a number of times, or as often as a tensor says for each."""
         num_rows, device = self._shape.tot_size(-2), self.device
-        if not isinstance(times, Tensor):
-            times = torch.tensor(times, device=device)
+        times = int_tensor(times, "times", device)
         if times.ndim == 0:
             times = times.expand(num_rows)
         check_same_device(rows=device, times=times.device)

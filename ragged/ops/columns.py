@@ -1,5 +1,8 @@
 """Fitting values of any dtype, and with trailing dense dimensions, to the kernels."""
 
+import math
+from typing import Any
+
 import torch
 from torch import Tensor
 
@@ -20,6 +23,15 @@ def widened(values: Tensor) -> Tensor:
 def as_real(values: Tensor) -> Tensor:
     """Integers and bools as floats of the default dtype."""
     return values if values.is_floating_point() or values.is_complex() else values.to(torch.get_default_dtype())
+
+
+def comparable(values: Tensor, other: Any) -> tuple[Tensor, Any]:
+    """The two sides of a comparison. Torch would wrap an int that the values' dtype cannot hold."""
+    if type(other) is not int or 0 <= other <= 1 or values.is_floating_point() or values.is_complex():
+        return values, other
+    if values.dtype is not torch.bool and (limits := torch.iinfo(values.dtype)).min <= other <= limits.max:
+        return values, other
+    return values.double(), math.inf if other > 0 else -math.inf
 
 
 def per_element(vector: Tensor, values: Tensor) -> Tensor:

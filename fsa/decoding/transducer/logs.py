@@ -99,6 +99,8 @@ class Table:
                     f"allows only 0 to {self.vocab_size - 1}"
                 )
         self._views = views
+        # Held so that no later tensor takes one of their addresses, and passes for it unchecked.
+        self._viewed = [(graph._labels, graph.scores.detach()) for graph in self._graphs.values()]
         self.forget_addresses()
 
     def forget_addresses(self) -> None:

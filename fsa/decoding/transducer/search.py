@@ -12,7 +12,7 @@ from fsa.decoding.transducer.lattices import check_log_probs
 from fsa.decoding.transducer.streams import RnntDecodingStream, RnntDecodingStreams, checked_lengths
 from fsa.graphs.linear import trivial_graph
 from ragged import RaggedShape
-from ragged.indexes import needs_grad, splits_from_sizes
+from ragged.indexes import MAX_ELEMENTS, needs_grad, splits_from_sizes
 from ragged.launch import eager
 from ragged.shape import regular_shape, shape_of
 
@@ -50,7 +50,9 @@ def transducer_search(
     if not callable(model):
         raise TypeError(f"model must be callable, not {type(model).__name__}")
     num_frames = checked_lengths(lengths, "lengths")
-    config = RnntDecodingConfig(vocab_size, checked_count(context_size, "context_size"), beam, max_states, max_contexts)
+    if checked_count(context_size, "context_size") > MAX_ELEMENTS:
+        raise ValueError(f"context_size must be at most {MAX_ELEMENTS:,}, not {context_size:,}")
+    config = RnntDecodingConfig(vocab_size, context_size, beam, max_states, max_contexts)
     if graph is None:
         graph = trivial_graph(vocab_size - 1, device or (lengths.device if isinstance(lengths, Tensor) else None))
     streams = [RnntDecodingStream(each) for each in _one_each(graph, len(num_frames), device)]

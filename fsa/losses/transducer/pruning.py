@@ -65,7 +65,7 @@ def best_ranges(px_grad: Tensor, py_grad: Tensor, boundary: Tensor | None, s_ran
 def _warned(ranges: Tensor, s_range: int) -> Tensor:
     if ranges.shape[2] != s_range:
         why = "raised, to leave every utterance a path" if ranges.shape[2] > s_range else "lowered to symbols + 1"
-        warnings.warn(f"s_range={s_range} was {why}; read the width from ranges.shape[2]", stacklevel=4)
+        warnings.warn(f"s_range={s_range} was {why}; read the width from ranges.shape[2]", stacklevel=5)
     return ranges
 
 

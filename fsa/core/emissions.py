@@ -1,0 +1,50 @@
+"""Telling log-probabilities from what is often passed in their place."""
+
+import warnings
+
+import torch
+from torch import Tensor
+
+from fsa.core.dense import DenseFsaVec
+
+_SAMPLED_FRAMES = 8
+_ROUNDING = 0.05  # Above that of bfloat16.
+
+
+def _near_zero(values: Tensor) -> bool:
+    return float(values.abs().max()) < _ROUNDING
+
+
+def are_logits(frames: Tensor, name: str, padded: Tensor | None = None) -> bool:
+    """Whether a sampled frame of [frame][class] scores has one above 0, which no log-probability is.
+
+    Probabilities, and a transposed matrix, are a ValueError. `padded` is the matrix that `frames` were cut from.
+    Scaled and penalised log-probabilities pass. So do NaN and inf, which the search reports.
+    """
+    if frames.numel() == 0:
+        return False
+    sample = frames.detach()[:: -(-len(frames) // _SAMPLED_FRAMES)].float()
+    if _near_zero(sample.logsumexp(1)):
+        return False
+    for matrix in (each.detach().float() for each in (frames, padded) if each is not None):
+        if matrix.min() >= 0 and any(_near_zero(matrix.sum(dim) - 1) for dim in (0, 1)):
+            raise ValueError(f"{name} holds probabilities; take their logs")
+        if min(matrix.shape) > 1 and _near_zero(matrix.logsumexp(0)):
+            raise ValueError(f"{name} is [class][frame]; it must be transposed, to [frame][class]")
+    return _ROUNDING <= float(sample.max()) < torch.inf
+
+
+def check_frames(frames: Tensor, name: str, padded: Tensor | None = None) -> None:
+    """`are_logits`, with a warning if so. Python shows it once, since it always comes from this line."""
+    if are_logits(frames, name, padded):
+        message = "holds logits, not log-probabilities: the best path stands, but apply log_softmax for true scores"
+        warnings.warn(f"{name} {message}", stacklevel=1)
+
+
+def check_emissions(dense: DenseFsaVec, name: str) -> None:
+    """`check_frames` for the longest segment, which stands for its batch."""
+    durations = dense._duration.tolist()
+    if longest := max(durations, default=0):
+        sequence, start = divmod(int(dense._first_rows[durations.index(longest)]), dense._output.shape[1])
+        padded = dense._output[sequence]
+        check_frames(padded[start : start + longest], name, padded)
