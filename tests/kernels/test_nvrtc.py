@@ -1,9 +1,11 @@
 """What can be known of the CUDA build without a GPU."""
 
 import contextlib
+import os
 import re
 import sys
 import types
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 import torch
@@ -13,6 +15,8 @@ from ragged.launch import gpu, launcher, signature
 
 KERNELS = _native.host_kernels()
 CUPY_ADDS = ("-ftz=true", "--device-as-default-execution-space")
+MAX_ARGUMENT_BYTES = 4096
+MAY_SPILL = {"AdditiveScores<double>"}  # Cold: transducers train in float32.
 
 
 def compiled(source, arch):
@@ -29,14 +33,27 @@ def compiled(source, arch):
         nvrtc.destroyProgram(program)
 
 
+@pytest.fixture(scope="module")
+def builds(request):
+    """(kernel, arch) -> a future of `compiled`, for the selected tests. NVRTC runs without the GIL."""
+    cases = [item.callspec.params for item in request.session.items if "builds" in getattr(item, "fixturenames", ())]
+    pool = ThreadPoolExecutor(min(len(os.sched_getaffinity(0)), 8))
+    yield {
+        (kernel, arch): pool.submit(compiled, signature.cuda_source(kernel, gpu.TEAM_SIZE), arch)
+        for kernel, arch in ((case["kernel"], case["arch"]) for case in cases)
+    }
+    pool.shutdown(cancel_futures=True)
+
+
 @pytest.mark.skipif(sys.platform != "linux", reason="needs NVRTC")
 @pytest.mark.parametrize("arch", ["sm_80", "sm_90"])
 @pytest.mark.parametrize("kernel", KERNELS)
-def test_kernel_compiles_and_host_and_device_agree_on_its_arguments(kernel, arch):
-    ptx, log = compiled(signature.cuda_source(kernel, gpu.TEAM_SIZE), arch)
+def test_kernel_compiles_without_spills_and_host_and_device_agree_on_its_arguments(builds, kernel, arch):
+    ptx, log = builds[kernel, arch].result()
     device_bytes = int(re.search(r"\.param .* fsa_kernel_param_0\[(\d+)\]", ptx)[1])
-    assert device_bytes == KERNELS[kernel].argument_bytes == launcher.packer(kernel).size
+    assert device_bytes == KERNELS[kernel].argument_bytes == launcher.packer(kernel).size <= MAX_ARGUMENT_BYTES
     assert "warning" not in log
+    assert set(re.findall(r"(\d+) bytes spill", log)) == {"0"} or kernel in MAY_SPILL, log
 
 
 def test_a_launch_goes_to_the_tensors_device_and_torchs_stream(monkeypatch):
