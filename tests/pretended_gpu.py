@@ -1,0 +1,82 @@
+"""CPU tensors that pass for CUDA ones, and refuse what those would. Kernels run on the host build."""
+
+import contextlib
+from unittest import mock
+
+import torch
+from torch import Tensor
+from torch.autograd.function import BackwardCFunction
+from torch.overrides import TorchFunctionMode
+from torch.utils._pytree import tree_leaves
+
+from ragged.launch import gpu, launcher
+
+CUDA, CPU = torch.device("cuda", 0), torch.device("cpu")
+_MAY_MIX = ("copy_", "grad", "ctc_loss", "lstm", "gru")  # The last three take lengths on the CPU.
+_BACKWARDS = ("apply", "apply_boxed")  # Which of them autograd calls depends on its version.
+
+
+def _tensors(values):
+    return [each for each in tree_leaves(values) if isinstance(each, Tensor) and each.layout is torch.strided]
+
+
+def _is_on_gpu(tensor):
+    return tensor.layout is not torch.strided or hasattr(tensor.untyped_storage(), "is_on_gpu")
+
+
+def _put_on_gpu(values):
+    for tensor in _tensors(values):
+        tensor.untyped_storage().is_on_gpu = True
+    return values
+
+
+def _moved(tensor, *args, copy=False, **options):
+    device, dtype, *_ = torch._C._nn._parse_to(*args, **options)
+    to_gpu = _is_on_gpu(args[0]) if args and isinstance(args[0], Tensor) else None
+    to_gpu = (_is_on_gpu(tensor) if device is None else device.type == "cuda") if to_gpu is None else to_gpu
+    layout = options.get("memory_format", torch.preserve_format)
+    moved = tensor.to(dtype or tensor.dtype, copy=copy or to_gpu != _is_on_gpu(tensor), memory_format=layout)
+    return _put_on_gpu(moved) if to_gpu else moved
+
+
+class _Pretence(TorchFunctionMode):
+    def __torch_function__(self, function, types, args=(), kwargs=None):
+        kwargs = dict(kwargs or {})
+        name = function.__self__.__name__ if function.__name__ == "__get__" else function.__name__
+        if name in ("device", "is_cuda", "is_cpu") and args and isinstance(args[0], Tensor):
+            is_cuda = _is_on_gpu(args[0])
+            return {"device": CUDA if is_cuda else CPU, "is_cuda": is_cuda, "is_cpu": not is_cuda}[name]
+        if name in ("to", "cpu"):
+            return _moved(*args, **kwargs) if name == "to" else _moved(*args, CPU)
+        if kwargs.get("device") is not None:
+            to_gpu, kwargs["device"] = torch.device(kwargs["device"]).type == "cuda", CPU
+            result = function(*args, **kwargs)
+            return _put_on_gpu(result.clone()) if to_gpu else _moved(result, CPU)
+        inputs = _tensors([args, kwargs])
+        if not any(map(_is_on_gpu, inputs)):
+            return function(*args, **kwargs)
+        if name in ("numpy", "__array__") and not kwargs.get("force"):
+            raise TypeError("a CUDA tensor cannot become a NumPy array")
+        if name in ("__getitem__", "__setitem__"):  # Indexes may be on the CPU, and a slice is assigned by copying.
+            inputs = [args[0], *(_tensors(args[2:]) if _tensors(args[1]) else [])]
+        if name not in _MAY_MIX and any(x.ndim and not _is_on_gpu(x) for x in inputs):
+            raise RuntimeError(f"{name} was given both CUDA and CPU tensors")
+        result = function(*args, **kwargs)
+        return result if name == "copy_" else _put_on_gpu(result)
+
+
+@contextlib.contextmanager
+def pretended_gpu():
+    def run(kernel, arguments, teams, device):
+        launcher.HOST_KERNELS[kernel](arguments, teams, 1)
+
+    def in_backward(apply):
+        def applied(node, *grads):
+            with _Pretence():
+                return apply(node, *_put_on_gpu(grads))
+
+        return applied
+
+    patches = {name: in_backward(apply) for name, apply in vars(BackwardCFunction).items() if name in _BACKWARDS}
+    with mock.patch.object(gpu, "run", run), mock.patch.multiple(BackwardCFunction, **patches), _Pretence():
+        yield torch.device("cuda")  # With no index, as callers write it.
