@@ -104,7 +104,7 @@ def _parameter(name: str, annotation: Any, scope: dict[str, Any]) -> _Parameter 
     origins = {typing.get_origin(kind) or kind for kind in kinds}
     if origins & {Any, inspect.Parameter.empty} or not all(isinstance(origin, type) for origin in origins):
         return None
-    also = {float: [int], int: [bool], Sequence: [list, tuple], Iterable: [list, tuple]}
+    also: dict[Any, list[type]] = {float: [int], int: [bool], Sequence: [list, tuple], Iterable: [list, tuple]}
     return _Parameter(name, kinds, frozenset(origins.union(*(also.get(origin, []) for origin in origins))))
 
 

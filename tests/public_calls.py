@@ -142,6 +142,7 @@ lexicon.spellings('ab'); lexicon.to_fsa(words, 4); compile_hlg(tokens, MODEL, le
 Topology('ctc', 4, 0); topology.expand(linear_fsa(texts)); estimate_token_lm(texts, topology)
 numerator_graphs(texts, topology); numerator_graphs(['a ab'], topology, lexicon=lexicon, device=device)
 denominator_graph(topology, lm=estimate_token_lm(texts, topology).to(device), device=device)
+Topology.for_lexicon('ctc', lexicon)
 
 dense_tot_scores(graphs, frames, a_to_b_map=ints([1, 0]))
 dense_tot_scores(topo, (log_probs, lengths), log_semiring=False)
