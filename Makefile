@@ -4,18 +4,35 @@ TORCH ?= torch==2.13.0
 BIN := .venv/bin
 NATIVE := setup.py $(wildcard cuda/*.* cuda/*/*)
 
-.PHONY: demo test lint gpu-check clean
+.PHONY: demo test lint docs tutorials bench sanitize dist-check gpu-check clean
 
 demo: .venv/built
 	$(BIN)/fsa demo
 
-test: .venv/built .venv/tools
+test: .venv/built .venv/tools .venv/docs
 	$(BIN)/python -m pytest
 
 lint: .venv/built .venv/tools
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+
+docs: .venv/built .venv/docs
+	$(BIN)/python -m sphinx --fail-on-warning --fresh-env --quiet --conf-dir docs . build/manual
+	@echo "The manual is at build/manual/docs/index.html"
+
+# `make tutorials ONLY=tutorials/01_rows.py` renders one.
+tutorials: .venv/built .venv/docs
+	$(BIN)/python scripts/render_tutorials.py $(ONLY)
+
+bench: .venv/built
+	$(BIN)/python benchmarks/compare.py
+
+sanitize:
+	bash scripts/sanitize.sh
+
+dist-check:
+	PYTHON=$(PYTHON) TORCH="$(TORCH)" bash scripts/dist_check.sh
 
 # Offline, so it uses PYTHON as it is, which needs a CUDA torch, CuPy, pybind11, pytest, hypothesis and tqdm.
 gpu-check:
@@ -35,4 +52,8 @@ clean:
 
 .venv/tools: .venv/torch requirements-dev.txt
 	$(BIN)/python -m pip install --quiet -r requirements-dev.txt
+	touch $@
+
+.venv/docs: .venv/torch requirements-docs.txt
+	$(BIN)/python -m pip install --quiet -r requirements-docs.txt
 	touch $@

@@ -1,5 +1,6 @@
 """Builds the extension `ragged._native`. Everything else is declared in pyproject.toml."""
 
+import os
 import tempfile
 from pathlib import Path
 
@@ -21,6 +22,12 @@ def embedded_kernel_text() -> str:
         "#include <map>\n#include <string>\n"
         f"namespace fsa {{ std::map<std::string, std::string> kernel_text() {{ return {{\n{entries}}}; }} }}\n"
     )
+
+
+def debug_flags() -> list[str]:
+    """Python's own flags include -g, which makes the extension several times larger. Undo it unless asked for."""
+    flags = " ".join(os.environ.get(name, "") for name in ("CFLAGS", "CXXFLAGS", "CPPFLAGS")).split()
+    return [flag for flag in flags if flag.startswith("-g")] or ["-g0"]
 
 
 class BuildNative(build_ext):
@@ -64,6 +71,7 @@ native = Pybind11Extension(
         "-fno-wrapv",
         "-fopenmp-simd",
         "-Wno-psabi",  # Kernels are flattened, so no vector crosses a call.
+        *debug_flags(),
     ],
 )
 

@@ -1,5 +1,13 @@
 """Ragged tensors for PyTorch: rows of different lengths, on row splits and row ids."""
 
+from importlib.util import find_spec
+
+if find_spec("ragged._native") is None:
+    raise ImportError(
+        f"the extension ragged._native is not built for this Python in {__path__[0]}. In the checkout, run "
+        "`python -m pip install --editable .`; or, to use an installed copy, start Python from another folder."
+    )
+
 from ragged import nn
 from ragged.create import (
     arange,
