@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
 # Installs the last commit in every supported way, each time in a new environment outside the checkout.
-# It needs a package index and about 15 GB of disk: environments are removed one by one, but pip's cache grows.
+# It needs a package index and about 15 GB of disk, for one CUDA build of torch at a time.
 # Arguments choose among the checks `routes`, `torches` and `pythons`; the default is all three.
 set -euo pipefail
 checkout=$(cd "$(dirname "$0")/.." && pwd)
@@ -24,19 +24,25 @@ new_environment() { # The arguments are the command that starts Python.
   "$@" -m venv env
 }
 
-build() {
-  say "building the sdist, and the wheel from it"
+build_sdist() {
+  say "building the sdist"
   git clone --quiet "$checkout" source
   new_environment "$python"
   install build
-  env/bin/python -m build --outdir dist source >build.log 2>&1 || { cat build.log && exit 1; }
-  sdist=$(echo "$work"/dist/*.tar.gz) wheel=$(echo "$work"/dist/*.whl)
-  du -h "$sdist" "$wheel"
+  env/bin/python -m build --sdist --outdir dist source >build.log 2>&1 || { cat build.log && exit 1; }
+  sdist=$(echo "$work"/dist/*.tar.gz)
 
   say "the sdist holds the tracked files, other than dotfiles, and nothing else"
   diff <(git -C source ls-files | grep -v '^\.' | sort) \
     <(tar -tzf "$sdist" | cut -d/ -f2- | grep -Ev '^$|/$|egg-info/|^PKG-INFO$|^setup.cfg$' | sort)
+}
 
+build_wheel() { # Once, so that every check gets the same one.
+  [[ -z ${wheel:-} ]] || return 0
+  say "building the wheel from the sdist"
+  new_environment "$python"
+  env/bin/python -m pip wheel --quiet --no-deps --wheel-dir dist "$sdist"
+  wheel=$(echo "$work"/dist/*.whl)
   "$python" -m zipfile --extract "$wheel" unpacked
   local bytes
   bytes=$(cat unpacked/ragged/_native*.so | wc -c)
@@ -45,6 +51,7 @@ build() {
 }
 
 routes() {
+  build_wheel
   for route in "$sdist" "git+file://$work/source" "$wheel"; do
     say "fsa demo, from $route"
     new_environment "$python"
@@ -61,6 +68,7 @@ routes() {
 }
 
 torches() {
+  build_wheel
   for version in "${torch_versions[@]}"; do
     say "the same wheel, with torch $version"
     new_environment "$python"
@@ -73,8 +81,10 @@ pythons() {
   for version in "${python_versions[@]}"; do
     say "the sdist, on Python $version"
     new_environment env PYENV_VERSION="$version" "python$version" # The variable matters only under pyenv.
-    install "torch==${torch_versions[0]}" "$sdist"
-    smoke_test
+    # The build needs no torch, which would be gigabytes more for each Python.
+    install --no-deps --target "python$version" "$sdist"
+    env/bin/python -W error -m compileall -q "python$version"
+    PYTHONPATH=python$version/ragged env/bin/python -c 'import _native; print(len(_native.host_kernels()), "kernels")'
   done
 }
 
@@ -82,6 +92,6 @@ pythons() {
 for check in "$@"; do
   [[ $check =~ ^(routes|torches|pythons)$ ]] || { echo "dist-check: there is no check named $check" >&2 && exit 2; }
 done
-build
+build_sdist
 for check in "$@"; do "$check"; done
 say "dist-check passed"
