@@ -68,8 +68,9 @@ def entry(name, value):
         return [f".. autofunction:: {name}", ""]
     if name == f"fsa.{value.__name__}" and value.__module__.startswith("ragged."):
         return [f".. py:class:: {name}", "", f"   The same as :class:`ragged.{value.__name__}`.", ""]
-    foreign = [base.__name__ for base in value.__mro__ if not is_ours(base)]
-    options = [":members:", ":undoc-members:", f":inherited-members: {', '.join(foreign)}"]
+    options = [":members:", ":undoc-members:"]
+    if any(map(is_ours, value.__bases__)):
+        options.append(":inherited-members:")
     if special := [method for method in ("__call__", "__getitem__") if is_ours(getattr(value, method, None))]:
         options.append(f":special-members: {', '.join(special)}")
     return [f".. autoclass:: {name}", *(f"   {option}" for option in options), ""]
