@@ -20,15 +20,14 @@ class ArpaParser {
 
   explicit ArpaParser(std::string_view text) : lines_(text, false) {
     add_node(-1, -1);
-    do {
-      if (!lines_.next()) throw std::invalid_argument("no line reads \\data\\, so this is not an ARPA file");
-    } while (lines_.fields.size() != 1 || lines_.fields[0] != "\\data\\");
+    skip_title();
     while (lines_.next()) {
       const std::string_view first = lines_.fields[0];
       if (first == "\\end\\") {
-        check_complete();
+        finish();
         return;
       }
+      if (lines_.is_last()) break;  // Whatever else is wrong with it, it may have been cut short.
       if (first[0] == '\\') begin_section(first);
       else if (counts.empty()) read_count();
       else read_ngram();
@@ -37,11 +36,25 @@ class ArpaParser {
   }
 
  private:
-  void check_complete() const {
+  static constexpr double kMaxLog = 1e20;  // So that no sum along a path overflows.
+
+  void skip_title() {
+    while (lines_.next()) {
+      const std::string_view first = lines_.fields[0];
+      if (first == "\\data\\" && lines_.fields.size() == 1) return;
+      if (lines_.number() == 1 && (first == "iARPA" || first == "qARPA"))  // Their numbers mean something else.
+        lines_.fail(Lines::quote(first) + " is a format of IRSTLM's own; convert it with `compile-lm --text=yes`");
+    }
+    if (!lines_.number()) throw std::invalid_argument("the file is empty, so it is not an ARPA file");
+    lines_.fail("the file ends with no line that reads \\data\\, so it is truncated or not an ARPA file");
+  }
+
+  // Here and in `begin_section`, an order that the header says is empty needs no heading.
+  void finish() {
     if (vocabulary.empty()) lines_.fail("the model has no unigrams");
-    for (size_t order = counts.size(); order < declared_counts.size(); ++order)
-      if (declared_counts[order])
-        lines_.fail("the header promises " + std::to_string(order + 1) + "-grams, but there are none");
+    for (; counts.size() < declared_counts.size(); counts.push_back(0))
+      if (declared_counts[counts.size()])
+        lines_.fail("the header promises " + std::to_string(counts.size() + 1) + "-grams, but there are none");
   }
 
   void read_count() {
@@ -55,10 +68,13 @@ class ArpaParser {
   }
 
   void begin_section(std::string_view heading) {
-    const std::string expected = "\\" + std::to_string(counts.size() + 1) + "-grams:";
-    if (heading != expected) lines_.fail("expected " + expected + " or \\end\\, not " + Lines::quote(heading));
-    counts.push_back(0);
-    previous_.assign(counts.size(), {});
+    const auto heading_of = [](size_t order) { return "\\" + std::to_string(order) + "-grams:"; };
+    size_t order = counts.size() + 1;
+    while (heading != heading_of(order) && order < declared_counts.size() && !declared_counts[order - 1]) ++order;
+    if (heading != heading_of(order))
+      lines_.fail("expected " + heading_of(counts.size() + 1) + " or \\end\\, not " + Lines::quote(heading));
+    counts.resize(order);
+    previous_.clear();
   }
 
   void read_ngram() {
@@ -66,6 +82,7 @@ class ArpaParser {
     if (size != order + 1 && size != order + 2)
       lines_.fail("a " + std::to_string(order) + "-gram has a log-probability, " + std::to_string(order) +
                   " words and perhaps a back-off weight, but here are " + std::to_string(size) + " fields");
+    previous_.resize(order);
     int node = 0;
     bool same_prefix = true;  // Files are mostly sorted, which saves most look-ups.
     for (size_t i = 0; i < order; ++i) {
@@ -81,17 +98,21 @@ class ArpaParser {
   }
 
   float natural_log(size_t field, const char* what) const {
-    const float value = float(lines_.real(field, what) * std::log(10.0));
-    if (value == INFINITY) lines_.fail(std::string(what) + " is infinite");
-    return value;
+    const double value = lines_.real(field, what);
+    if (value > kMaxLog) lines_.fail(std::string(what) + " is infinite or too large");
+    return float(value * std::log(10.0));
   }
 
   int word_id(std::string_view word, bool may_be_new) {
     const int fresh = int(vocabulary.size());
     const int id = word_ids_.find_or_add(std::hash<std::string_view>()(word), fresh,
                                          [&](int other) { return vocabulary[other] == word; });
-    if (id == fresh && !may_be_new) lines_.fail("the word " + Lines::quote(word) + " has no unigram");
-    if (id == fresh) vocabulary.push_back(word);
+    if (id != fresh) return id;
+    vocabulary.push_back(word);
+    if (may_be_new) return id;
+    if (word != "<s>") lines_.fail("the word " + Lines::quote(word) + " has no unigram");
+    const int unigram = child(0, id);
+    scores[unigram] = -INFINITY;  // It is never predicted, so it needs no probability.
     return id;
   }
 

@@ -32,6 +32,9 @@ class Lines {
     return !fields.empty();
   }
 
+  int64_t number() const { return number_; }
+  bool is_last() const { return rest_.find_first_not_of(" \t\r\n") == rest_.npos; }
+
   [[noreturn]] void fail(const std::string& why) const {
     throw std::invalid_argument("line " + std::to_string(number_) + ": " + why);
   }

@@ -7,11 +7,9 @@ from fsa.algorithms.arc_sort import arc_sort
 from fsa.core.columns import from_columns
 from fsa.core.fsa import Fsa
 from fsa.core.symbols import SymbolTable
-from fsa.io.arpa import NgramModel
+from fsa.io.arpa import SENTENCE_END, SENTENCE_START, NgramModel
 from ragged.indexes import MAX_ELEMENTS, count_up, inverse, true_positions
 from ragged.launch import eager
-
-SENTENCE_START, SENTENCE_END = "<s>", "</s>"
 
 
 class _Tree:
@@ -70,10 +68,9 @@ def grammar_fsa(lm: NgramModel, words: SymbolTable, backoff_label: int = 0) -> F
     Backing off is an arc labelled `backoff_label`. As is usual, it may be taken even where the
     longer n-gram exists, so a sentence's best path can score above its true probability.
     """
-    if SENTENCE_END not in lm.vocabulary:
-        raise ValueError(f"the language model has no {SENTENCE_END}, so no sentence could end")
     if not 0 <= backoff_label <= MAX_ELEMENTS:
         raise ValueError(f"backoff_label must be a label, 0 or more, not {backoff_label}")
+    ends_anywhere = SENTENCE_END not in lm.vocabulary
     special = {SENTENCE_START: 0, SENTENCE_END: -1}
     ids = [special[word] if word in special else words._sym2id.get(word, 0) for word in lm.vocabulary]
     label_of = torch.tensor(ids, dtype=torch.int32, device="cpu")
@@ -85,6 +82,8 @@ def grammar_fsa(lm: NgramModel, words: SymbolTable, backoff_label: int = 0) -> F
     is_state = torch.zeros(len(tree.parents), dtype=torch.bool, device="cpu")
     is_state[tree.parents[ngrams]] = True
     is_state[start] = True
+    if ends_anywhere:  # A back-off weight cannot be paid ahead, since no word may follow.
+        is_state[ngrams[tree.backoffs[ngrams] != 0]] = True
     histories = true_positions(is_state)
     state_of = inverse(torch.cat([start, histories[histories != start]]), len(is_state))
     final_state = len(histories)
@@ -93,16 +92,15 @@ def grammar_fsa(lm: NgramModel, words: SymbolTable, backoff_label: int = 0) -> F
     ngrams, histories = ngrams[label_of[tree.words[ngrams]] != 0], histories[1:]
     labels, shorter = label_of[tree.words[ngrams]], tree.suffixes[histories]
     ends = labels == -1
+    free_ends = count_up(final_state if ends_anywhere else 0, labels.device)
+    dests = [state_of[landings[ngrams]].masked_fill_(ends, final_state), state_of[landings[shorter]]]
+    scores = [tree.scores[ngrams] + paid[ngrams].masked_fill_(ends, 0), tree.backoffs[histories] + paid[shorter]]
     grammar = from_columns(
         final_state + 1,
-        sources=state_of[torch.cat([tree.parents[ngrams], histories])],
-        dests=torch.cat([state_of[landings[ngrams]].masked_fill_(ends, final_state), state_of[landings[shorter]]]),
-        labels=torch.cat([labels, torch.full_like(histories, backoff_label)]),
-        per_arc={
-            "scores": torch.cat(
-                [tree.scores[ngrams] + paid[ngrams].masked_fill_(ends, 0), tree.backoffs[histories] + paid[shorter]]
-            )
-        },
+        sources=torch.cat([state_of[tree.parents[ngrams]], state_of[histories], free_ends]),
+        dests=torch.cat([*dests, torch.full_like(free_ends, final_state)]),
+        labels=torch.cat([labels, torch.full_like(histories, backoff_label), torch.full_like(free_ends, -1)]),
+        per_arc={"scores": torch.cat([*scores, paid.new_zeros(len(free_ends))])},
     )
     grammar.labels_sym = words
     return arc_sort(grammar)

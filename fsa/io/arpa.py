@@ -9,6 +9,8 @@ from torch import Tensor
 from fsa.core.files import FilePath, naming, read_text
 from ragged import _native
 
+SENTENCE_START, SENTENCE_END = "<s>", "</s>"
+
 
 @dataclass(frozen=True, eq=False, repr=False)
 class NgramModel:
@@ -36,6 +38,11 @@ def read_arpa(path: FilePath) -> NgramModel:
     text = read_text(path)
     with naming(path):
         vocabulary, parents, words, scores, backoffs, declared, counts = _native.parse_arpa(text)
-    if any(promised != found for promised, found in zip(declared, counts)):
+    if declared and declared != counts:
         warnings.warn(f"{path}: the header promises {declared} n-grams, but there are {counts}", stacklevel=2)
+    for mark in (SENTENCE_START, SENTENCE_END):
+        if mark not in vocabulary and mark.upper() in vocabulary:
+            vocabulary[vocabulary.index(mark.upper())] = mark
+    if SENTENCE_END not in vocabulary:
+        warnings.warn(f"{path}: the model has no {SENTENCE_END}, so a sentence ends anywhere at no cost", stacklevel=2)
     return NgramModel(vocabulary, counts, *map(torch.from_numpy, (parents, words, scores, backoffs)))
