@@ -1,16 +1,19 @@
 """Reading users' text files, and writing files whole or not at all."""
 
 import gzip
+import io
 import os
 import re
 import uuid
 import zlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import BinaryIO
 
 FilePath = str | os.PathLike[str]
+
+_CHUNK_BYTES = 1 << 16
 
 
 @contextmanager
@@ -22,16 +25,29 @@ def naming(path: FilePath) -> Iterator[None]:
         raise ValueError(f"{path}: {error}") from None
 
 
+def _line_at_end(data: bytes) -> int:
+    return data.count(b"\n") + data.count(b"\r") - data.count(b"\r\n") + 1
+
+
+def _gunzipped(file: BinaryIO, limit: int) -> bytes:
+    """Read in chunks, to know how far the sound part goes."""
+    archive, data = gzip.GzipFile(fileobj=file), io.BytesIO()
+    try:
+        while chunk := archive.read1(_CHUNK_BYTES if limit < 0 else limit - data.tell()):
+            data.write(chunk)
+    except (EOFError, gzip.BadGzipFile, zlib.error) as error:
+        sound = data.getvalue()
+        place = f"byte {len(sound):,}" if b"\0" in sound else f"line {_line_at_end(sound)}"
+        raise ValueError(f"{place}: the gzip data is truncated or corrupt ({error})") from None
+    return data.getvalue()
+
+
 def read_bytes(path: FilePath, limit: int = -1) -> bytes:
     """A file, plain or gzipped, or its first `limit` bytes."""
     with naming(path), open(path, "rb") as file:
         if limit >= 0 and not file.seekable():
             raise ValueError("the format of a pipe cannot be told without using it up; save it to a file")
-        try:
-            is_gzipped = file.peek(2).startswith(b"\x1f\x8b")
-            return gzip.GzipFile(fileobj=file).read(limit) if is_gzipped else file.read(limit)
-        except (EOFError, gzip.BadGzipFile, zlib.error) as error:
-            raise ValueError(f"the gzip data is truncated or corrupt ({error})") from None
+        return _gunzipped(file, limit) if file.peek(2).startswith(b"\x1f\x8b") else file.read(limit)
 
 
 def read_text(path: FilePath) -> str:
@@ -41,14 +57,27 @@ def read_text(path: FilePath) -> str:
         try:
             return data.decode("utf-8-sig")
         except UnicodeDecodeError as error:
-            line = error.object.count(b"\n", 0, error.start) + 1
-            raise ValueError(f"line {line}: the text is not UTF-8; save it in that encoding") from None
+            cause = "the text is not UTF-8; save it in that encoding"
+            if error.reason == "unexpected end of data":
+                cause = "the file ends within a character, so it is truncated or not UTF-8"
+            raise ValueError(f"line {_line_at_end(error.object[: error.start])}: {cause}") from None
+
+
+def split_fields(text: str) -> list[str]:
+    """Unlike `str.split`, this leaves Unicode spaces alone: U+3000 can be a symbol, or part of one."""
+    return re.findall(r"[^ \t\r\n]+", text)
+
+
+def split_words(text: str, is_word: Callable[[str], object]) -> list[str]:
+    """The words of a sentence. A Unicode space separates two of them, except in a field that `is_word` accepts."""
+    fields = ((field, field.split()) for field in split_fields(text))
+    return [word for field, parts in fields for word in ([field] if parts == [field] or is_word(field) else parts)]
 
 
 def numbered_fields(text: str) -> Iterator[tuple[int, list[str]]]:
-    """The number and fields of each line that has any. Only spaces and tabs separate: U+3000 can be a symbol."""
+    """The number and fields of each line that has any."""
     for number, line in enumerate(re.split(r"\r\n|\r|\n", text.removeprefix("\ufeff")), 1):
-        if fields := re.findall(r"[^ \t]+", line):
+        if fields := split_fields(line):
             yield number, fields
 
 
