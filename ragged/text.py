@@ -9,6 +9,7 @@ from torch import Tensor
 
 # As in torch: past this many entries, only the ends of each list are shown.
 _MAX_SHOWN, _SHOWN_AT_ENDS = 1000, 3
+_MAX_DEPTH = 200  # Printing recurses for each axis.
 
 
 def parse(text: str, read_item: Callable[[str], Any]) -> list[Any]:
@@ -17,6 +18,8 @@ def parse(text: str, read_item: Callable[[str], Any]) -> list[Any]:
     for match in re.finditer(r"[\[\]]|[^\s,\[\]]+", text):
         token = match[0]
         if token == "[":
+            if len(stack) > _MAX_DEPTH:
+                raise ValueError(f"the '[' at position {match.start()} is nested more than {_MAX_DEPTH} deep")
             stack.append([])
         elif len(stack) == 1:
             raise ValueError(f"{token!r} at position {match.start()} is outside the brackets")
@@ -34,7 +37,10 @@ def parse(text: str, read_item: Callable[[str], Any]) -> list[Any]:
 
 
 def read_number(token: str) -> int | float:
-    return int(token) if token.lstrip("+-").isdigit() else float(token)
+    number = int(token) if token.lstrip("+-").isdigit() else float(token)
+    if "_" in token or (isinstance(number, int) and not -(2**63) <= number < 2**63):
+        raise ValueError(f"{token!r} is not a number that a tensor can hold")
+    return number
 
 
 def flatten(rows: list[Any]) -> tuple[list[list[int]], list[Any]]:

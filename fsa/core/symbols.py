@@ -11,12 +11,12 @@ from typing import Any
 
 import torch
 
-from fsa.core.files import FilePath, atomic_write, naming, numbered_fields, read_text
+from fsa.core.files import FilePath, atomic_write, naming, numbered_fields, read_text, split_fields
 
 
 def as_field(symbol: Any) -> str:
     """A symbol as one field of a line of text."""
-    if not re.fullmatch(r"[^ \t\r\n]+", str(symbol)):
+    if split_fields(str(symbol)) != [str(symbol)]:
         raise ValueError(f"the symbol {symbol!r} is empty or has white space, so text cannot hold it")
     return str(symbol)
 
@@ -129,7 +129,8 @@ class SymbolTable:
         """The state is k2's too. The two dicts are kept as they are, since callers edit them apart."""
         if not (isinstance(state, dict) and all(isinstance(state.get(name), dict) for name in ("_id2sym", "_sym2id"))):
             raise ValueError("the state of a SymbolTable must hold the dicts _id2sym and _sym2id")
-        if not all(isinstance(index, numbers.Integral) for index in state["_id2sym"]):
+        ids = [*state["_id2sym"], *state["_sym2id"].values(), state.get("_next_available_id", 1)]
+        if not all(issubclass(kind, numbers.Integral) for kind in set(map(type, ids))):
             raise ValueError("the ids of a SymbolTable must be integers")
         self.__dict__.update({"_next_available_id": max(state["_id2sym"], default=0) + 1, **state})
 

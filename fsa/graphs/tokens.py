@@ -10,6 +10,7 @@ from fsa.core.symbols import SymbolTable
 WORD_ENDS = ("|", "<space>", " ")
 WORD_PIECE_MARK = "\u2581"
 DISAMBIGUATION_MARK = re.compile(r"#[0-9]+")
+_MAX_TOKENS = 1 << 30  # A graph numbers a piece for each token after its words, in 32 bits.
 _BLANKS = ("<blk>", "<blank>", "<pad>", "[pad]")
 _SPECIAL = re.compile(r"<[^<>]+>|\[[^\[\]]+\]|#[0-9]+")
 
@@ -25,12 +26,19 @@ def read_tokens(path: FilePath) -> SymbolTable:
 
 
 def _from_json(text: str) -> SymbolTable:
+    try:
+        pairs = json.loads(text, object_pairs_hook=list)
+    except RecursionError:
+        raise ValueError("expected an object of tokens and their ids, but the JSON is deeply nested") from None
     names: dict[int, str] = {}
-    for name, index in json.loads(text).items():
+    ids: dict[str, int] = {}
+    for name, index in pairs:
         if type(index) is not int or not 0 <= index < 2**31:
             raise ValueError(f"expected an object of tokens and their ids, but {name!r} has {index!r:.40}")
         if names.setdefault(index, name) != name:
             raise ValueError(f"{names[index]!r} and {name!r} both have the id {index}")
+        if ids.setdefault(name, index) != index:
+            raise ValueError(f"{name!r} has both the ids {ids[name]} and {index}")
     return SymbolTable(names)
 
 
@@ -58,6 +66,8 @@ class Alphabet:
 
     def __init__(self, tokens: SymbolTable, blank: int | str | None, silence: int | str | None) -> None:
         ids = {str(name): index for name, index in tokens._sym2id.items()}
+        if outside := [index for index in (*ids.values(), *tokens._id2sym) if not 0 <= index < _MAX_TOKENS]:
+            raise ValueError(f"a token has the id {outside[0]}, but a network's classes are from 0 to below 2^30")
         if blank is None:
             lowered = {name.lower(): index for name, index in ids.items()}
             blank = next((lowered[name] for name in _BLANKS if name in lowered), 0)

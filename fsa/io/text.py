@@ -66,9 +66,8 @@ def from_str(
     if len(set(all_names)) < len(all_names) or any(name == "scores" or hasattr(Fsa, name) for name in all_names):
         raise ValueError(f"the names of labels must differ from each other and from those of Fsa: {all_names}")
     try:
-        parsed = _native.parse_text(
-            s.removeprefix("\ufeff"), bool(openfst), len(names), len(ragged_label_names), *map(_ids, tables)
-        )
+        data = s.removeprefix("\ufeff").encode()
+        parsed = _native.parse_text(data, bool(openfst), len(names), len(ragged_label_names), *map(_ids, tables))
     except ValueError as error:
         raise ValueError(f"invalid {'OpenFst' if openfst else 'k2'} text, {error}") from None
     sources, dests, labels, scores, aux_labels = map(torch.from_numpy, parsed[1:6])
