@@ -7,7 +7,7 @@ from fsa.core.files import numbered_fields
 from fsa.core.symbols import SymbolTable
 from fsa.graphs.tokens import DISAMBIGUATION_MARK
 
-_NUMBER = re.compile(r"[-+]?([0-9]+\.?[0-9]*|\.[0-9]+)([eE][-+]?[0-9]+)?")
+_NUMBER = re.compile(r"[-+]?([0-9]+(\.[0-9]*)?|\.[0-9]+)([eE][-+]?[0-9]+)?")
 _VARIANT = re.compile(r"(.+)\([0-9]+\)")
 
 
