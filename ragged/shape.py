@@ -192,7 +192,7 @@ class RaggedShape:
         return {"version": 1, "row_splits": self._splits, "item_sizes": self._boxes}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        shape = checked_shape(state["row_splits"])
+        shape = unpickled_shape(state["row_splits"])
         boxes = state["item_sizes"]  # `map_location` may have moved them.
         self._set(shape._splits, shape.numel(), None if boxes is None else boxes.cpu())
 
@@ -285,6 +285,13 @@ def checked_shape(layers: Sequence[Tensor]) -> RaggedShape:
         if total != len(below) - 1:
             raise ValueError(f"row_splits[{len(above) - 1}] is {total}, but the next axis has {len(below) - 1} rows")
     return shape_of(checked, totals[-1])
+
+
+def unpickled_shape(layers: Sequence[Tensor]) -> RaggedShape:
+    """With a stride of 0, four bytes of a file could ask for a copy of any size."""
+    if not all(isinstance(splits, Tensor) and splits.is_contiguous() for splits in layers):
+        raise ValueError("pickled row_splits must be contiguous tensors")
+    return checked_shape(layers)
 
 
 def shape_from_row_ids(row_ids: Tensor, num_rows: int | None = None) -> RaggedShape:

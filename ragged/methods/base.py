@@ -11,7 +11,7 @@ from torch import Tensor
 from ragged import text
 from ragged.arguments import checked
 from ragged.indexes import check_same_device
-from ragged.shape import RaggedShape, checked_shape, layers_of, shape_of
+from ragged.shape import RaggedShape, layers_of, shape_of, unpickled_shape
 
 if TYPE_CHECKING:
     from typing_extensions import Self
@@ -208,7 +208,7 @@ def _from_k2_state(state: tuple[Any, ...]) -> tuple[RaggedShape, Any]:
     placeholders = [part for part in state[1::2] if isinstance(part, str)]
     if (len(state), placeholders) not in ((3, ["row_ids1"]), (5, ["row_ids1", "row_ids2"])):
         raise ValueError("k2's state of a RaggedTensor is (row_splits1, 'row_ids1', [row_splits2, 'row_ids2',] values)")
-    return checked_shape(state[:-1:2]), state[-1]
+    return unpickled_shape(state[:-1:2]), state[-1]
 
 
 def checked_values(shape: RaggedShape, values: Any) -> Tensor:
