@@ -1,5 +1,6 @@
 """Graph files, ours and k2's, which docs/formats.md describes. Loading runs no code from the file."""
 
+import operator
 from typing import Any
 
 import torch
@@ -51,12 +52,14 @@ def _encode(name: str, value: Any) -> dict[str, Any]:
 
 
 def _decode(encoded: dict[str, Any]) -> Any:
+    if not isinstance(encoded, dict):
+        raise TypeError(f"an attribute's entry must be a dict, not {type(encoded).__name__}")
     if encoded["kind"] == "tensor":
         return encoded["values"]
     if encoded["kind"] == "ragged":
         return RaggedTensor(checked_shape(encoded["row_splits"]), encoded["values"])
     if encoded["kind"] == "symbols":
-        return SymbolTable(dict(zip(encoded["ids"], encoded["symbols"], strict=True)))
+        return SymbolTable(dict(zip(map(operator.index, encoded["ids"]), encoded["symbols"], strict=True)))
     return encoded["value"]
 
 
@@ -107,8 +110,8 @@ def _from_contents(contents: Any) -> Fsa:
         return Fsa.from_dict(contents)
     if not isinstance(contents, dict) or contents.get("format") != FORMAT:
         raise ValueError("this is not a graph in our format, k2's or OpenFst's binary one, or it is damaged")
-    if contents.get("version") != VERSION:
-        raise ValueError(f"the file has format version {contents.get('version')}; upgrade ragged-fsa to read it")
+    if operator.index(contents["version"]) != VERSION:
+        raise ValueError(f"the file has format version {contents['version']}; upgrade ragged-fsa to read it")
     attributes = {name: _decode(encoded) for name, encoded in contents["attributes"].items()}
     return _assembled(checked_shape(contents["row_splits"]), contents["dests"], contents["labels"], attributes)
 
@@ -128,7 +131,7 @@ def load(path: FilePath) -> Fsa:
         contents = torch_files.read_torch_file(file)
         try:
             fsa = _from_contents(contents)
-        except (KeyError, TypeError, AttributeError, IndexError) as error:
+        except (KeyError, TypeError, AttributeError, IndexError, OverflowError) as error:
             raise ValueError(f"the graph is damaged ({error!r})") from None
         survey_of(fsa)
         return fsa

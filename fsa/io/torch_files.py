@@ -1,6 +1,7 @@
 """Opening what `torch.save` wrote, without running code from it."""
 
 import io
+import os
 import pickle
 import pickletools
 import re
@@ -93,15 +94,37 @@ def _read(file: BinaryIO) -> Any:
     return _unpickled(file) if is_sound else None
 
 
+def _is_sound(contents: Any, file_bytes: int) -> bool:
+    """With a stride of 0, four bytes can claim any size, which the first copy would then allocate."""
+    pending, seen = [contents], set()
+    while pending:
+        value = pending.pop()
+        if isinstance(value, SymbolTable) and not vars(value):  # The pickle gave it no state.
+            return False
+        if isinstance(value, RaggedTensor):
+            value = value.values
+        if isinstance(value, torch.Tensor):
+            is_plain = value.layout == torch.strided and value.is_cpu and not (value.is_quantized or value.is_nested)
+            if not is_plain or max([value.numel(), *value.shape]) > max(file_bytes, value.untyped_storage().nbytes()):
+                return False
+        elif isinstance(value, (dict, list, tuple)) and id(value) not in seen:
+            seen.add(id(value))
+            items = value.values() if isinstance(value, dict) else value
+            pending += [item for item in items if not isinstance(item, (int, str))]
+    return True
+
+
 def read_torch_file(file: BinaryIO) -> Any:
     """The contents on the CPU, or None if the file is damaged or of another kind."""
+    file_bytes = os.fstat(file.fileno()).st_size
     try:
-        return _read(file)
+        contents = _read(file)
+        return contents if _is_sound(contents, file_bytes) else None
     except MemoryError:
         raise
     except Exception as error:  # Damaged pickles raise errors of every kind.
         if foreign := re.search(r"GLOBAL ([\w.]+)", str(error)):
             raise ValueError(f"this is not a graph that loads without running code: it needs {foreign[1]}") from None
-        if "can't allocate memory" in str(error):
-            raise RuntimeError(f"{file.name}: the graph does not fit in memory, or its sizes are damaged") from None
+        if (wanted := re.search(r"tried to allocate (\d+) bytes", str(error))) and int(wanted[1]) <= file_bytes:
+            raise RuntimeError(f"{file.name}: the graph does not fit in memory") from None
         return None
