@@ -5,6 +5,7 @@ from collections.abc import Iterable, Sequence
 from fsa.core.attribute_store import PerArc, label_attribute
 from fsa.core.fsa import Fsa
 from fsa.core.symbols import SymbolTable
+from fsa.graphs.checks import check_attributes
 from fsa.graphs.hlg import UNKNOWN_COST, UNKNOWN_TOKEN_COST
 from fsa.graphs.tokens import WORD_ENDS, WORD_PIECE_MARK, in_case
 from ragged import RaggedTensor
@@ -29,8 +30,9 @@ def word_labels(graph: Fsa) -> PerArc:
 class Vocabulary:
     def __init__(self, graph: Fsa) -> None:
         labels = word_labels(graph)
-        if (version := getattr(graph, "graph_version", 0)) > _GRAPH_VERSION:
+        if isinstance(version := getattr(graph, "graph_version", 0), int) and version > _GRAPH_VERSION:
             raise ValueError(f"the graph was compiled in version {version}; upgrade ragged-fsa to decode with it")
+        check_attributes(graph)
         self.words: SymbolTable = graph.aux_labels_sym
         self.tokens: SymbolTable = getattr(graph, "labels_sym", SymbolTable())
         self.blank: int = getattr(graph, "blank", 0)

@@ -5,8 +5,10 @@ from collections.abc import Mapping
 import torch
 
 from fsa.algorithms.host import to_host
+from fsa.core.files import split_words
 from fsa.core.fsa import Fsa, assemble
 from fsa.graphs.additions import with_arcs
+from fsa.graphs.checks import check_attributes
 from fsa.graphs.hlg import NO_TOKEN
 from fsa.graphs.lexicon import Lexicon, checked_cost, unpacked_lexicon
 from fsa.graphs.new_words import with_words
@@ -16,6 +18,13 @@ from ragged.indexes import gather, true_positions
 from ragged.launch import eager
 
 Phrase = tuple[str, ...]
+
+
+class BadPhrase(ValueError):
+    """Its arguments are the phrase, as it was given, and the cause."""
+
+    def __str__(self) -> str:
+        return "cannot boost {!r}: {}".format(*self.args)
 
 
 @eager
@@ -38,10 +47,13 @@ def boosted(graph: Fsa, phrases: Mapping[str, float]) -> Fsa:
 
 
 def _check_graph(graph: Fsa) -> None:
+    check_attributes(graph, "aux_labels", "word_starts", "silent_tokens", "unknown_cost", "unknown_token_cost")
     starts = graph.word_starts
     states = [*starts["unigram"], *starts["spelling"]]
     is_whole = graph.shape == (starts["num_states"], None) and isinstance(graph.aux_labels, RaggedTensor)
-    if not (is_whole and states and min(states) >= 0 and max(states) < starts["num_states"]):
+    is_whole = is_whole and graph.aux_labels.dtype == torch.int32
+    is_whole = is_whole and (hasattr(graph, "unknown_word") or not starts["spelling"])
+    if not (is_whole and starts["unigram"] and max(states) < starts["num_states"] - 1):
         raise ValueError(
             "only a graph as compile_hlg made it can be boosted, not a batch, a lattice or a rewritten one"
         )
@@ -57,13 +69,13 @@ def _resolved(
     bonuses: dict[Phrase, float] = {}
     for text, bonus in phrases.items():
         bonus = checked_cost(bonus, f"the boost of {text!r}")
-        if not text.split():
-            raise ValueError(f"the phrase {text!r} has no words")
-        phrase = tuple(word if word in exact else folded.setdefault(word.casefold(), word) for word in text.split())
+        if not (words := split_words(text, lambda word: word in exact or lexicon._scored_spellings(word))):
+            raise BadPhrase(text, "it has no words")
+        phrase = tuple(word if word in exact else folded.setdefault(word.casefold(), word) for word in words)
         for word in phrase:
             if word == "<eps>" or not lexicon._scored_spellings(word):
                 cause = "cannot be spelled in the tokens" if lexicon._writes_words else "is not in the lexicon"
-                raise ValueError(f"cannot boost {text!r}: the word {word!r} {cause}")
+                raise BadPhrase(text, f"the word {word!r} {cause}")
         bonuses[phrase] = max(bonus, bonuses.get(phrase, 0.0))
     return bonuses, [word for word in folded.values() if word not in exact]
 
@@ -71,14 +83,14 @@ def _resolved(
 def _with_word_bonuses(graph: Fsa, bonuses: dict[Phrase, float]) -> Fsa:
     """A single word gains on each arc that ends it, whatever its context. The other columns are shared."""
     table, outputs = graph.aux_labels_sym, graph.aux_labels
-    by_word = torch.zeros(max(table.ids) + 1, dtype=graph.scores.dtype, device="cpu")
+    by_word = torch.zeros(len(table) + 2, dtype=graph.scores.dtype, device="cpu")
     for phrase, bonus in bonuses.items():
         if len(phrase) == 1:
             by_word[table[phrase[0]]] = bonus
-    gains = gather(by_word, outputs.values, checked=True)
+    gains = gather(by_word, outputs.values.clamp(0, len(table) + 1))
     gaining = true_positions(gains)
     arcs = torch.searchsorted(outputs.shape.row_splits(1), gaining, right=True) - 1
-    scores = graph.boost_scores.clone() if hasattr(graph, "boost_scores") else torch.zeros_like(graph.scores)
+    scores = torch.zeros_like(graph.scores).add_(getattr(graph, "boost_scores", 0))
     per_arc = {**dict(graph.named_tensor_attr()), "boost_scores": scores.index_add_(0, arcs, gains[gaining])}
     return assemble(graph._structure, graph.labels, per_arc, dict(graph.named_non_tensor_attr()))
 
@@ -113,7 +125,7 @@ class _PhraseTree:
         self.children: dict[tuple[int, int, int], int] = {}
         self.word_ends: dict[tuple[int, int], int] = {}  # (node, word) -> node
         self.advances, self.bonuses, self.pauses = [0.0], [-1.0], [False]
-        self.after_first_word = [0] * (max(self.ids.ids) + 1)
+        self.after_first_word = [0] * (len(self.ids) + 1)
 
     def _node(self, known: int | None, advance: float) -> int:
         if known is None:

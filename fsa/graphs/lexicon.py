@@ -6,6 +6,7 @@ import base64
 import copy
 import json
 import math
+import operator
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from functools import cached_property
@@ -19,8 +20,10 @@ from fsa.core.columns import from_columns
 from fsa.core.files import FilePath, naming, read_bytes, read_text
 from fsa.core.fsa import Fsa
 from fsa.core.symbols import SymbolTable
+from fsa.graphs.checks import check_attributes
 from fsa.graphs.dictionary import dictionary_entries
 from fsa.graphs.tokens import DISAMBIGUATION_MARK, WORD_PIECE_MARK, Alphabet, read_tokens
+from fsa.graphs.vocabulary import known_words
 
 __all__ = ["Lexicon", "lexicon_of", "read_tokens"]
 
@@ -281,12 +284,22 @@ def unpacked_lexicon(graph: Fsa) -> Lexicon:
     """The lexicon as `compile_hlg` was given it: one that spells by rule lists no words."""
     if not hasattr(graph, "packed_lexicon"):
         raise ValueError("the graph holds no lexicon; compile it again with compile_hlg or `fsa compile`")
-    stored = json.loads(graph.packed_lexicon)
-    lexicon = Lexicon(
-        (), graph.labels_sym, blank=graph.blank, silence=stored["silence"], silence_cost=stored["silence_cost"]
-    )
-    lexicon._model = stored["model"] and _sentencepiece_model(base64.b64decode(stored["model"]))
-    lexicon._list([(word, tuple(ids), score) for word, ids, score in stored["entries"]])
+    check_attributes(graph, "labels_sym", "aux_labels_sym", "blank")
+    try:
+        return _unpacked(json.loads(graph.packed_lexicon), graph.labels_sym, graph.blank)
+    except (ValueError, TypeError, KeyError, OverflowError, RecursionError) as error:
+        raise ValueError(f"the graph is damaged: its packed_lexicon cannot be read ({error})") from None
+
+
+def _unpacked(stored: Any, tokens: SymbolTable, blank: int) -> Lexicon:
+    lexicon = Lexicon((), tokens, blank=blank, silence=stored["silence"], silence_cost=stored["silence_cost"])
+    lexicon._model = None if stored["model"] is None else _sentencepiece_model(base64.b64decode(stored["model"]))
+    entries = [(word, tuple(map(operator.index, ids)), float(score)) for word, ids, score in stored["entries"]]
+    usable = set(tokens.ids) - {blank}
+    for word, ids, score in entries:
+        if not (isinstance(word, str) and ids and usable.issuperset(ids) and -1e30 < score <= 0):
+            raise ValueError(f"the entry for {word!r:.40} is not a spelling in the tokens, with a probability")
+    lexicon._list(entries)
     return lexicon
 
 
@@ -295,9 +308,7 @@ def lexicon_of(graph: Fsa) -> Lexicon:
     lexicon = unpacked_lexicon(graph)
     if lexicon.words:
         return lexicon
-    words = graph.aux_labels_sym
-    end = getattr(graph, "unknown_word", math.inf)
-    return lexicon._spelling(words[i] for i in words.ids if 0 < i < end)
+    return lexicon._spelling(known_words(graph))
 
 
 def _disambiguated(entries: list[tuple[int, tuple[int, ...]]], first_label: int) -> list[tuple[int, tuple[int, ...]]]:

@@ -1,6 +1,7 @@
 """The ids that a compiled graph puts out: its words, and then the parts of spelled words."""
 
 from collections.abc import Sequence
+from typing import Any
 
 from fsa.core.fsa import Fsa
 from fsa.core.symbols import SymbolTable
@@ -23,4 +24,8 @@ def name_outputs(graph: Fsa, words: Sequence[str], is_open: bool) -> None:
 def known_words(graph: Fsa) -> list[str]:
     """In order of id, from 1."""
     table = graph.aux_labels_sym
-    return [table._id2sym[index] for index in range(1, getattr(graph, "unknown_word", len(table)))]
+    end = getattr(graph, "unknown_word", len(table))
+    words: list[Any] = [table._id2sym.get(index) for index in range(1, min(end, len(table) + 1))]
+    if not all(isinstance(word, str) and table._sym2id.get(word) == i for i, word in enumerate(words, 1)):
+        raise ValueError(f"the graph is damaged: its aux_labels_sym must name each id from 1 to {end - 1} differently")
+    return words
