@@ -3,6 +3,7 @@
 import json
 from collections.abc import Iterator, Sequence
 
+from fsa.core.files import split_fields
 from fsa.decoding.spans import Span
 
 # A cue is at most two lines of this many characters, lasts at most this long, and ends at a pause this long.
@@ -30,7 +31,7 @@ def ctm_lines(utterance_id: str, words: Sequence[Span], frame_seconds: float) ->
     lines = []
     for word in words:
         start, end = _milliseconds(word.start, frame_seconds), _milliseconds(word.end, frame_seconds)
-        text = "_".join(word.text.split()) or "_"
+        text = "_".join(split_fields(word.text)) or "_"
         lines.append(f"{utterance_id} 1 {start / 1000:.3f} {(end - start) / 1000:.3f} {text} {word.confidence:.3f}")
     return lines
 

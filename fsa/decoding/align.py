@@ -13,6 +13,7 @@ from torch import Tensor
 
 from fsa.core.dense import DenseFsaVec, as_dense
 from fsa.core.emissions import check_emissions
+from fsa.core.files import split_words
 from fsa.decoding.align_nodes import NO_WORD, Slot, SpelledWord, TranscriptNodes, fewest_frames, word_slots
 from fsa.decoding.align_search import best_paths
 from fsa.decoding.spans import Span, token_runs
@@ -137,7 +138,8 @@ def _parsed(transcripts: Any, count: int, lexicon: Lexicon | None, blank: int, n
     check_tokens([lexicon.separator, lexicon.silence], "the gaps between words")
     parsed: list[_Parsed] = []
     for i, transcript in enumerate(transcripts):
-        words = transcript.split() if isinstance(transcript, str) else _listed(transcript, f"transcripts[{i}]")
+        given = split_words(transcript, lexicon.spellings) if isinstance(transcript, str) else transcript
+        words = _listed(given, f"transcripts[{i}]")
         if not all(isinstance(word, str) for word in words):
             raise TypeError(f"with a lexicon, transcripts[{i}] must be a string or a list of words")
         if unknown := [word for word in words if not spelled(word).spellings]:

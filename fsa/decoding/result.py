@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from fsa.algorithms.shortest_path import shortest_path
+from fsa.core.files import split_fields
 from fsa.core.fsa import Fsa
 from fsa.decoding import rescoring, timing
 from fsa.decoding.errors import fewest_errors
@@ -127,7 +128,7 @@ class Decoding:
     @checked
     def oracle_errors(self, reference: str | Sequence[str]) -> int:
         """The fewest word errors that any path of the lattice makes."""
-        words = reference.split() if isinstance(reference, str) else reference
+        words = split_fields(reference) if isinstance(reference, str) else reference
         if self.lattice.num_arcs == 0:
             return len(words)
         return fewest_errors(self.lattice, [self.lattice.labels_sym._sym2id.get(word, 0) for word in words])

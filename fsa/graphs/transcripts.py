@@ -9,6 +9,7 @@ import torch
 
 from fsa.algorithms.determinize import determinize
 from fsa.algorithms.remove_epsilon import remove_epsilon
+from fsa.core.files import split_words
 from fsa.core.fsa import Fsa, assemble
 from fsa.core.structure import Structure
 from fsa.graphs.lexicon import Lexicon
@@ -54,8 +55,11 @@ class _Speller:
 
     def places(self, transcript: Any) -> list[Spellings | None]:
         """None stands for a wildcard."""
-        items = transcript.split() if isinstance(transcript, str) else transcript
+        items = self._split(transcript) if isinstance(transcript, str) else transcript
         return [*self.pauses, *(None if item is ... else self._spellings(item) for item in items)]
+
+    def _split(self, text: str) -> list[str]:
+        return split_words(text, lambda word: self.lexicon is not None and self.lexicon._scored_spellings(word))
 
     def _spellings(self, item: Any) -> Spellings:
         if isinstance(item, (set, frozenset)):
@@ -65,7 +69,7 @@ class _Speller:
         return self._word(item) if isinstance(item, str) else {(self._token(item),): 0.0}
 
     def _phrase(self, choice: Any) -> Spellings:
-        items = choice.split() if isinstance(choice, str) else choice if isinstance(choice, tuple) else [choice]
+        items = self._split(choice) if isinstance(choice, str) else choice if isinstance(choice, tuple) else [choice]
         return _joined(map(self._spellings, items))
 
     def _word(self, word: str) -> Spellings:
