@@ -20,6 +20,8 @@ from fsa.core.fsa import Fsa
 from fsa.decoding import decoder as defaults
 from fsa.decoding.errors import WordErrors
 from fsa.decoding.result import Decoding, Hypothesis
+from fsa.graphs.boost import BadPhrase
+from fsa.graphs.lexicon import checked_cost
 from fsa.io.arpa import read_arpa
 from fsa.io.openfst import write_openfst
 from fsa.io.slf import slf_text
@@ -60,15 +62,16 @@ def add_decoding_arguments(parser: argparse.ArgumentParser) -> None:
     )
 
 
-def _read_boosts(path: FilePath) -> dict[str, float]:
-    boosts = {}
+def _read_boosts(path: FilePath) -> tuple[dict[str, float], dict[str, int]]:
+    """Each phrase's bonus, and its line."""
+    boosts, lines = {}, {}
     for line, words in numbered_fields(read_text(path)):
         bonus = defaults.DEFAULT_BOOST
         if len(words) > 1 and words[-1].startswith(":"):
             with naming(f"{path}: line {line}: the bonus"):
-                bonus = float(words.pop()[1:])
-        boosts[" ".join(words)] = bonus
-    return boosts
+                bonus = checked_cost(float(words.pop()[1:]), "it")
+        boosts[" ".join(words)], lines[" ".join(words)] = bonus, line
+    return boosts, lines
 
 
 class _Result(NamedTuple):
@@ -97,24 +100,30 @@ class DecodingJob:
         self._references = None if args.text is None else read_transcripts(args.text)
         if self._references is not None and (missing := [name for name in names if name not in self._references]):
             raise ValueError(f"{args.text}: there is no transcript for {missing[0]!r} ({len(missing)} are missing)")
-        self._boosts = _read_boosts(args.boost) if args.boost else {}
+        self._boosts, self._boost_lines = _read_boosts(args.boost) if args.boost else ({}, {})
         self._lm = read_arpa(args.rescore) if args.rescore else None
+
+    def _decoder(self, graph: Fsa | FilePath, device: torch.device) -> defaults.Decoder:
+        args = self._args
+        needs_lattice = args.format != "text" or args.nbest or args.rescore or args.lattice_dir or args.oracle
+        try:
+            return defaults.Decoder(
+                graph,
+                lm_scale=args.lm_scale,
+                word_bonus=args.word_bonus,
+                boost=self._boosts,
+                beam=args.beam,
+                lattice_beam=args.lattice_beam if needs_lattice else 0,
+                max_active=args.max_active,
+                device=device,
+            )
+        except BadPhrase as error:
+            raise ValueError(f"{args.boost}: line {self._boost_lines[error.args[0]]}: {error}") from None
 
     def run(
         self, graph: Fsa | FilePath, read: Callable[[str], Tensor], frame_seconds: float, device: torch.device
     ) -> None:
-        args = self._args
-        needs_lattice = args.format != "text" or args.nbest or args.rescore or args.lattice_dir or args.oracle
-        decoder = defaults.Decoder(
-            graph,
-            lm_scale=args.lm_scale,
-            word_bonus=args.word_bonus,
-            boost=self._boosts,
-            beam=args.beam,
-            lattice_beam=args.lattice_beam if needs_lattice else 0,
-            max_active=args.max_active,
-            device=device,
-        )
+        args, decoder = self._args, self._decoder(graph, device)
 
         def work(batch: dict[str, Tensor]) -> list[_Result]:
             decodings = decoder(
