@@ -45,8 +45,8 @@ class ArpaParser {
       if (lines_.number() == 1 && (first == "iARPA" || first == "qARPA"))  // Their numbers mean something else.
         lines_.fail(Lines::quote(first) + " is a format of IRSTLM's own; convert it with `compile-lm --text=yes`");
     }
-    if (!lines_.number()) throw std::invalid_argument("the file is empty, so it is not an ARPA file");
-    lines_.fail("the file ends with no line that reads \\data\\, so it is truncated or not an ARPA file");
+    throw std::invalid_argument("no line reads \\data\\, so this is not an ARPA file, or it is truncated at line " +
+                                std::to_string(std::max<int64_t>(lines_.number(), 1)));
   }
 
   // Here and in `begin_section`, an order that the header says is empty needs no heading.
