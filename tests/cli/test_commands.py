@@ -79,7 +79,7 @@ def test_a_failure_is_one_line_and_leaves_nothing_behind(folder, capsys, command
 
 
 def test_a_warning_and_an_error_each_keep_to_a_line(folder, capsys):
-    (folder / "lm.arpa").write_text(ARPA.replace("</s>", "</S>"))
+    (folder / "lm.arpa").write_text(ARPA.replace("-0.9\t</s>", "-inf\t</s>").replace("-0.4\tab <", "-inf\tab <"))
     assert main(f"{COMPILE} new.pt".split()) == 1
     assert [line.split(": ")[:2] for line in capsys.readouterr().err.splitlines()] == [
         ["fsa", "warning"],
