@@ -12,10 +12,9 @@ python=${FSA_PYTHON:-$PWD/.venv/bin/python}
 export FSA_SPEECH=${FSA_SPEECH:-$PWD/../shared/speech}
 
 copy=$PWD/build/sanitize
-sources=(benchmarks compat cuda docs examples fsa ragged scripts tests README.md pyproject.toml setup.py)
 mkdir -p "$copy"
-(cd "$copy" && rm -rf "${sources[@]}")
-tar -c --exclude='*.so' --exclude=__pycache__ "${sources[@]}" | tar -x -C "$copy"
+find "$copy" -mindepth 1 -maxdepth 1 ! -name build -exec rm -rf {} +  # Its objects stay for the next run.
+tar -c --exclude=./build --exclude='*.so' --exclude=__pycache__ ./* | tar -x -C "$copy"
 cd "$copy"
 
 sed -i 's/"-O3"/"-O1"/' setup.py  # Its flags come last, and so would win.
