@@ -33,7 +33,7 @@ class Lines {
   }
 
   int64_t number() const { return number_; }
-  bool is_last() const { return rest_.find_first_not_of(" \t\r\n") == rest_.npos; }
+  bool is_last() const { return rest_.empty(); }
 
   [[noreturn]] void fail(const std::string& why) const {
     throw std::invalid_argument("line " + std::to_string(number_) + ": " + why);
