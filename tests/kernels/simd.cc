@@ -19,5 +19,7 @@ REGISTER_SIMD(ExpAndLog);
 
 extern "C" void exp_and_log(const float* in, float* exps, float* logs, int count) {
   const fsa::ExpAndLog kernel{{in, count}, {exps, count}, {logs, count}};
+  std::atomic<bool> stopped = false;
+  fsa::Watch watch(stopped, nullptr);
   fsa::kernel_table().at("ExpAndLog").run(&kernel, 1, 1);
 }
