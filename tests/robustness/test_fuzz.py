@@ -264,7 +264,10 @@ def saved_files(rng, path, sound):
     with accepted():
         exercise(rng, graph)
     if not graph._structure.batched:
-        decode(rng, graph)
+        try:
+            decode(rng, graph)
+        except TypeError as error:
+            assert "aux_labels" in str(error)  # Any dtype is an attribute, but only integers are words.
         lexicon_of(graph).spellings("cab")
 
 
