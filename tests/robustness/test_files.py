@@ -148,7 +148,7 @@ def test_truncated_gzip_data_names_the_line(commands, name):
 def test_a_model_cut_at_any_byte_is_said_to_be_truncated_at_its_last_line(tmp_path):
     for size in range(1, len(ARPA) - 1):
         (tmp_path / "lm").write_text(ARPA[:size])
-        with pytest.raises(ValueError, match="lm: .*truncated") as error:
+        with pytest.raises(ValueError, match=r"lm: .*truncated") as error:
             fsa.read_arpa(tmp_path / "lm")
         line = int(re.search(r"line (\d+)", str(error.value))[1])
         assert len(ARPA[:size].rstrip().splitlines()) <= line <= len(ARPA[:size].splitlines())
