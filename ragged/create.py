@@ -55,6 +55,7 @@ def from_row_ids(values: Tensor | RaggedTensor, row_ids: Ints, num_rows: int | N
 
 @eager
 def from_row_lengths(values: Tensor | RaggedTensor, row_lengths: Ints) -> RaggedTensor:
+    """Row i has the next `row_lengths[i]` values."""
     return _grouped(
         values, shape_from_lengths(int_tensor(row_lengths, "row_lengths", _device_of(values)), "row_lengths")
     )

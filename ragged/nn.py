@@ -194,11 +194,15 @@ def ctc_loss(
 
 
 class CrossEntropyLoss(nn.CrossEntropyLoss):
+    """`cross_entropy` as a module."""
+
     def forward(self, input: RaggedTensor, target: RaggedTensor) -> Any:  # type: ignore[override]
         names = ("weight", "ignore_index", "reduction", "label_smoothing")
         return cross_entropy(input, target, **{name: getattr(self, name) for name in names})
 
 
 class CTCLoss(nn.CTCLoss):
+    """`ctc_loss` as a module."""
+
     def forward(self, log_probs: RaggedTensor, targets: RaggedTensor) -> Tensor:  # type: ignore[override]
         return ctc_loss(log_probs, targets, self.blank, self.reduction, self.zero_infinity)

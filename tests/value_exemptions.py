@@ -33,7 +33,6 @@ EXEMPTIONS = [
     (r"^expected_cost", "^costs, -inf: a NaN gradient"),  # The result is not finite either.
     (r"^tokens.add", "unhashable|belongs to"),
     # Errors that do not yet name the argument.
-    (r"^([Ll]exicon|tokens.(add|merge))", "unclear|accepted"),
 ]
 
 # Valid requests for gigabytes, or for hours.

@@ -6,10 +6,10 @@ from torch import Tensor
 
 from fsa.core import properties
 from fsa.core.attributes import from_arc_map
-from fsa.core.entry import algorithm
 from fsa.core.fsa import Fsa
 from fsa.core.structure import Structure
 from ragged.indexes import count_up, gather
+from ragged.launch import eager
 from ragged.ops.sort import sort_keys_
 
 
@@ -20,7 +20,7 @@ def sorted_arcs(structure: Structure, labels: Tensor) -> tuple[Structure, Tensor
     return Structure(structure.shape, gather(structure.dests, arc_map)), arc_map
 
 
-@algorithm
+@eager
 def arc_sort(fsa: Fsa, ret_arc_map: bool = False) -> Any:
     """Order each state's arcs by label, with -1 last, and then by destination; ties keep their order.
 

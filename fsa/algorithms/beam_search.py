@@ -9,16 +9,15 @@ from torch import Tensor
 from fsa.algorithms.lattice import Outcome, Utterances, checked_beam
 from fsa.algorithms.search_history import Histories, Progress, structs
 from fsa.core.dense import DenseFsaVec
-from fsa.core.entry import algorithm
 from fsa.core.fsa import Fsa
 from ragged.indexes import MAX_ELEMENTS, check_size, empty_ints
-from ragged.launch import C_NAMES, lanes_for, launch
+from ragged.launch import C_NAMES, eager, lanes_for, launch
 
 # The most room that a history or the scratch memory starts with. Tests lower it to 1.
 MAX_FIRST_ROOM = 1 << 22
 
 
-@algorithm
+@eager
 def intersect_dense_pruned(
     a_fsas: Fsa,
     b_fsas: DenseFsaVec,

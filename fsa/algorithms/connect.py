@@ -5,11 +5,10 @@ from torch import Tensor
 from fsa.algorithms.entering import group_entering
 from fsa.algorithms.renumber import renumber
 from fsa.core.attributes import from_arc_map
-from fsa.core.entry import algorithm
 from fsa.core.fsa import Fsa
 from fsa.core.structure import Structure
 from ragged.indexes import empty_ints, true_positions, zero_ints
-from ragged.launch import launch
+from ragged.launch import eager, launch
 
 
 def _reached(structure: Structure, graphs: dict[str, Tensor], from_final: bool) -> Tensor:
@@ -29,7 +28,7 @@ def useful_states(structure: Structure) -> Tensor:
     return (accessible(structure) & _reached(structure, group_entering(structure)[0], from_final=True)).bool()
 
 
-@algorithm
+@eager
 def connect(fsa: Fsa) -> Fsa:
     """Keep only the states on a path from the start to the final state, in their order. O(states + arcs).
 

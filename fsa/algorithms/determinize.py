@@ -10,9 +10,9 @@ from fsa.algorithms.host import built_from_host, from_host, rows_from_host, to_h
 from fsa.core import properties
 from fsa.core.attributes import Origin, carry
 from fsa.core.budget import arc_budget
-from fsa.core.entry import algorithm
 from fsa.core.fsa import Fsa
 from ragged import _native
+from ragged.launch import eager
 
 
 class DeterminizeWeightPushingType(enum.IntEnum):
@@ -23,7 +23,7 @@ class DeterminizeWeightPushingType(enum.IntEnum):
     kNoWeightPushing = 2
 
 
-@algorithm
+@eager
 def determinize(
     fsa: Fsa,
     weight_pushing_type: DeterminizeWeightPushingType = DeterminizeWeightPushingType.kNoWeightPushing,

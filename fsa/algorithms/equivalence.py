@@ -10,9 +10,9 @@ from fsa.algorithms.distances import state_totals, totals_to_end
 from fsa.algorithms.intersect import intersect
 from fsa.algorithms.rewire import keep_arcs
 from fsa.algorithms.shortest_path import chains
-from fsa.core.entry import algorithm
 from fsa.core.fsa import Fsa, assemble
 from ragged import RaggedTensor
+from ragged.launch import eager
 
 _FREE_STEPS = 50  # After these and one for each state, a walk heads for the end.
 
@@ -58,7 +58,7 @@ def _totals_of(sequences: Fsa, fsa: Fsa, name: str, log_semiring: bool, treat_ep
         ) from None
 
 
-@algorithm
+@eager
 def is_rand_equivalent(
     a: Fsa,
     b: Fsa,

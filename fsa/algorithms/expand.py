@@ -9,10 +9,10 @@ from torch import Tensor
 from fsa.algorithms.rewire import Insertion, mend_aux_labels_, with_final_marks
 from fsa.core.attributes import Origin, carry
 from fsa.core.columns import grouped
-from fsa.core.entry import algorithm
 from fsa.core.fsa import Fsa, survey_of
 from ragged import RaggedTensor
 from ragged.indexes import count_up, gather, ranges, splits_from_sizes
+from ragged.launch import eager
 
 
 def _is_label_lists(value: Any) -> bool:
@@ -31,7 +31,7 @@ def _links_needed(rows: RaggedTensor, is_final: Tensor) -> Tensor:
     return splits.diff() + (is_final & (last != -1))
 
 
-@algorithm
+@eager
 def expand_ragged_attributes(
     fsas: Fsa, ret_arc_map: bool = False, ragged_attribute_names: Sequence[str] | None = None
 ) -> Any:
@@ -80,7 +80,7 @@ def expand_ragged_attributes(
     return (result, arc_map.clone()) if ret_arc_map else result
 
 
-@algorithm
+@eager
 def invert(fsa: Fsa, ret_arc_map: bool = False) -> Any:
     """Swap `labels` with `aux_labels`, and their symbol tables. Ragged `aux_labels` are first expanded into chains.
 
@@ -92,7 +92,7 @@ def invert(fsa: Fsa, ret_arc_map: bool = False) -> Any:
     return (result, arc_map) if ret_arc_map else result
 
 
-@algorithm
+@eager
 def project(fsa: Fsa, onto: str = "labels") -> Fsa:
     """The acceptor of a transducer's "labels" or its "aux_labels". Other attributes stay."""
     if onto not in ("labels", "aux_labels"):

@@ -4,13 +4,13 @@ import math
 
 from torch import Tensor
 
-from fsa.core.entry import algorithm
 from fsa.core.fsa import Fsa
 from ragged.indexes import check_same_device, gather
+from ragged.launch import eager
 from ragged.ops.reduce import sum_rows
 
 
-@algorithm
+@eager
 def expected_cost(fsas: Fsa, costs: Tensor, use_double_scores: bool = True) -> Tensor:
     """[fsa] the expected sum of `costs`, one for each arc, along a path; 0 where there is none.
 
@@ -26,7 +26,7 @@ def expected_cost(fsas: Fsa, costs: Tensor, use_double_scores: bool = True) -> T
     return totals if use_double_scores else totals.float()
 
 
-@algorithm
+@eager
 def entropy(fsas: Fsa, use_double_scores: bool = True) -> Tensor:
     """[fsa] the entropy, in nats, of the choice of a path; 0 where there is none. Differentiable."""
     # The sum of the entropies of each state's choice. No term is negative, so nothing cancels.

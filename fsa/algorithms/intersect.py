@@ -7,10 +7,10 @@ from torch import Tensor
 from fsa.algorithms.product import Product, Side, product
 from fsa.core.attributes import Origin, carry
 from fsa.core.batch import paired
-from fsa.core.entry import algorithm
 from fsa.core.fsa import Fsa, fit_labels, plain_aux_labels, survey_of
 from fsa.core.properties import survey
 from ragged.indexes import as_ints, check_range, check_same_device, count_up, gather
+from ragged.launch import eager
 
 
 def _side(fsa: Fsa, chosen: Tensor) -> Side:
@@ -26,7 +26,7 @@ def _intersection(a: Fsa, b: Fsa, found: Product, ret_arc_maps: bool) -> Any:
     return (result, found.a_map.clone(), found.b_map.clone()) if ret_arc_maps else result
 
 
-@algorithm
+@eager
 def intersect(
     a_fsa: Fsa,
     b_fsa: Fsa,
@@ -55,7 +55,7 @@ def intersect(
     return _intersection(a_fsa, b_fsa, found, ret_arc_maps)
 
 
-@algorithm
+@eager
 def intersect_device(
     a_fsas: Fsa,
     b_fsas: Fsa,
@@ -81,7 +81,7 @@ def intersect_device(
     )
 
 
-@algorithm
+@eager
 def compose(
     a_fsa: Fsa,
     b_fsa: Fsa,

@@ -9,11 +9,10 @@ from torch import Tensor
 from fsa.algorithms.lattice import Utterances, checked_beam
 from fsa.core.budget import usable_memory
 from fsa.core.dense import DenseFsaVec
-from fsa.core.entry import algorithm
 from fsa.core.fsa import Fsa
 from fsa.core.structure import Structure
 from ragged.indexes import MAX_ELEMENTS, count_up, empty_ints, gather, ranges, splits_from_sizes, zero_ints
-from ragged.launch import launch
+from ragged.launch import eager, launch
 from ragged.ops.reduce import sum_rows
 
 _BYTES_PER_CELL = 16
@@ -21,7 +20,7 @@ _WIDEST_RETRY_BEAM = 64.0
 _NARROWEST_RETRY_BEAM = 1e-3
 
 
-@algorithm
+@eager
 def intersect_dense(
     a_fsas: Fsa,
     b_fsas: DenseFsaVec,

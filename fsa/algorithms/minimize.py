@@ -13,11 +13,11 @@ from fsa.algorithms.push_weights import reweighted
 from fsa.algorithms.renumber import renumber
 from fsa.algorithms.rewire import keep_arcs
 from fsa.core.attributes import Origin, carry
-from fsa.core.entry import algorithm
 from fsa.core.fsa import Fsa
 from fsa.core.structure import Structure
 from ragged import _native
 from ragged.indexes import count_up, gather, true_positions
+from ragged.launch import eager
 from ragged.ops.unique import rank_elements
 
 
@@ -29,7 +29,7 @@ def _with_totals_at_start(fsa: Fsa, scores: Tensor, totals: Tensor) -> Tensor:
     return reweighted(fsa, scores, potentials)
 
 
-@algorithm
+@eager
 def minimize(fsa: Fsa, *, push: bool = True, delta: float = 2**-14) -> Fsa:
     """An automaton with the same paths, labels, scores and attributes, and fewer states. Runs on the CPU.
 

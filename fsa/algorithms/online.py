@@ -9,9 +9,9 @@ from fsa.algorithms.beam_search import BeamSearch, intersect_dense_pruned
 from fsa.algorithms.chunked_search import ChunkedSearch
 from fsa.algorithms.search_history import History
 from fsa.core.dense import DenseFsaVec
-from fsa.core.entry import algorithm
 from fsa.core.fsa import Fsa
 from fsa.core.structure import Structure
+from ragged.launch import eager
 
 
 class _Paused(NamedTuple):
@@ -33,7 +33,7 @@ class OnlineDenseIntersecter:
     It holds nothing of the streams, so each call may take any of them, in any order and number.
     """
 
-    @algorithm
+    @eager
     def __init__(
         self,
         decoding_graph: Fsa,
@@ -54,7 +54,7 @@ class OnlineDenseIntersecter:
     def num_streams(self) -> int:
         return self._num_streams
 
-    @algorithm
+    @eager
     def decode(
         self, dense_fsas: DenseFsaVec, decode_states: Sequence[DecodeStateInfo | None]
     ) -> tuple[Fsa, list[DecodeStateInfo]]:

@@ -13,11 +13,10 @@ from fsa.algorithms.levels import levels_of
 from fsa.algorithms.shortest_path import chains
 from fsa.core.attributes import from_arc_map
 from fsa.core.budget import arc_budget
-from fsa.core.entry import algorithm
 from fsa.core.fsa import Fsa, assemble, survey_of
 from ragged import RaggedTensor, _native
 from ragged.indexes import MAX_ELEMENTS, check_size, count_up, empty_ints, gather, splits_from_sizes, true_positions
-from ragged.launch import launch, teams_for
+from ragged.launch import eager, launch, teams_for
 from ragged.ops.scan import cumsum_rows
 from ragged.ops.softmax import softmax_rows
 from ragged.shape import shape_of
@@ -35,7 +34,7 @@ def _grouped(counts: Tensor, arc_splits: Tensor, arcs: Tensor) -> RaggedTensor:
     return RaggedTensor(shape_of([splits_from_sizes(counts)[0], arc_splits], len(arcs)), arcs)
 
 
-@algorithm
+@eager
 def random_paths(fsas: Fsa, use_double_scores: bool, num_paths: int) -> RaggedTensor:
     """`num_paths` paths of each acyclic automaton that has any, at evenly spaced quantiles of its posterior.
 
@@ -72,7 +71,7 @@ def _spelling(fsas: Fsa, name: str) -> tuple[Fsa, Tensor]:
     return expanded, arc_map
 
 
-@algorithm
+@eager
 def k_best_paths(fsas: Fsa, k: int, distinct: str | None = None, *, max_arcs: int | None = None) -> RaggedTensor:
     """Exactly the `k` best paths of each automaton, or all if it has fewer, best first. Runs on the CPU.
 

@@ -5,14 +5,14 @@ import torch
 from fsa.algorithms.connect import connect
 from fsa.algorithms.distances import state_totals, totals_to_end
 from fsa.algorithms.rewire import keep_arcs
-from fsa.core.entry import algorithm
 from fsa.core.fsa import Fsa
 from ragged.indexes import first_true, gather
+from ragged.launch import eager
 
 _ROUNDING = 1e-12  # Relative. Sums add a path's scores in different orders.
 
 
-@algorithm
+@eager
 def prune(fsa: Fsa, beam: float) -> Fsa:
     """Keep the arcs on a path that scores within `beam` of the best, and the states that they join.
 
@@ -28,7 +28,7 @@ def prune(fsa: Fsa, beam: float) -> Fsa:
     return connect(keep_arcs(fsa, (through >= floors) & through.isfinite()))
 
 
-@algorithm
+@eager
 def prune_on_arc_post(fsas: Fsa, threshold_prob: float, use_double_scores: bool = True) -> Fsa:
     """Keep the arcs of acyclic automata whose posterior is at least `threshold_prob`.
 

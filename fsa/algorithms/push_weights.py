@@ -5,9 +5,9 @@ import math
 from torch import Tensor
 
 from fsa.algorithms.distances import state_totals, totals_to_end
-from fsa.core.entry import algorithm
 from fsa.core.fsa import Fsa
 from ragged.indexes import gather
+from ragged.launch import eager
 
 
 def reweighted(fsa: Fsa, scores: Tensor, potentials: Tensor) -> Tensor:
@@ -16,7 +16,7 @@ def reweighted(fsa: Fsa, scores: Tensor, potentials: Tensor) -> Tensor:
     return (scores + (after - before)).masked_fill(~(after.isfinite() & before.isfinite()), -math.inf)
 
 
-@algorithm
+@eager
 def push_weights(fsa: Fsa, *, log_semiring: bool = False, to_final: bool = False, remove_total: bool = False) -> Fsa:
     """Move scores toward the start, so that the arcs leaving each state have a maximum, or log-sum, of 0.
 

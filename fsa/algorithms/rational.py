@@ -6,7 +6,6 @@ from fsa.algorithms.rewire import Arcs, mend_aux_labels_, wired
 from fsa.core.attribute_store import AttributeValueError
 from fsa.core.attributes import Origin, carry
 from fsa.core.batch import cat, index_fsa, paired
-from fsa.core.entry import algorithm
 from fsa.core.fsa import Fsa, survey_of
 from ragged.indexes import count_up, gather, splits_from_sizes, true_positions
 from ragged.launch import eager
@@ -18,7 +17,7 @@ def _rewired(fsa: Fsa, num_states: torch.Tensor, batched: bool, *parts: Arcs) ->
     return carry(structure, labels, Origin(fsa, arc_map))
 
 
-@algorithm
+@eager
 def union(fsas: Fsa) -> Fsa:
     """One automaton with the paths of every member of a batch, which a new start state enters by epsilons."""
     structure = fsas._structure
@@ -66,7 +65,7 @@ def concat(*fsas: Fsa) -> Fsa:
     return mend_aux_labels_(_rewired(parts, sizes.sum(1) + ~has_empty_part, batched, arcs))
 
 
-@algorithm
+@eager
 def closure(fsa: Fsa) -> Fsa:
     """Any number of paths one after another, none included. Final arcs become epsilons back to the start.
 
@@ -90,7 +89,7 @@ def closure(fsa: Fsa) -> Fsa:
     return mend_aux_labels_(result)
 
 
-@algorithm
+@eager
 def reverse(fsa: Fsa) -> Fsa:
     """Every path backwards. The start and the final state swap numbers, and a new final state follows them.
 

@@ -9,11 +9,11 @@ from fsa.algorithms.self_loops import add_epsilon_self_loops, with_self_loops
 from fsa.core import properties
 from fsa.core.attributes import Origin, carry
 from fsa.core.budget import arc_budget
-from fsa.core.entry import algorithm
 from fsa.core.fsa import Fsa
 from fsa.core.structure import Structure
 from ragged import RaggedTensor, _native
 from ragged.indexes import count_up, gather
+from ragged.launch import eager
 
 
 def _without_epsilons(
@@ -37,7 +37,7 @@ def _without_epsilons(
     return structure, labels, Origin(fsa, rows_from_host(rows, fsa.device)), given
 
 
-@algorithm
+@eager
 def remove_epsilon(fsa: Fsa, *, log_semiring: bool = False, max_arcs: int | None = None) -> Fsa:
     """An automaton with no label 0, in which every label sequence keeps its best score. Runs on the CPU.
 
@@ -53,7 +53,7 @@ def remove_epsilon(fsa: Fsa, *, log_semiring: bool = False, max_arcs: int | None
     return result
 
 
-@algorithm
+@eager
 def remove_epsilon_and_add_self_loops(fsa: Fsa, remove_filler: bool = True, *, max_arcs: int | None = None) -> Fsa:
     """`remove_epsilon` and then `add_epsilon_self_loops`; an input with no epsilons only gets the loops.
 

@@ -6,12 +6,12 @@ import torch
 
 from fsa.algorithms.rewire import Arcs, Insertion, wired
 from fsa.core.attributes import Origin, carry
-from fsa.core.entry import algorithm
 from fsa.core.fsa import Fsa, survey_of
 from ragged.indexes import check_same_device, check_size, gather, true_positions
+from ragged.launch import eager
 
 
-@algorithm
+@eager
 def replace_fsa(src: Fsa, index: Fsa, symbol_begin_range: int = 1, ret_arc_map: bool = False) -> Any:
     """`index`, with a copy of `src[i]` in the place of each arc labelled `symbol_begin_range + i`.
 

@@ -7,10 +7,10 @@ from torch import Tensor
 
 from fsa.algorithms.rewire import keep_arcs
 from fsa.core.attributes import Origin, carry
-from fsa.core.entry import algorithm
 from fsa.core.fsa import Fsa
 from fsa.core.structure import Structure
 from ragged.indexes import check_size, count_up, gather, inverse, splits_from_sizes
+from ragged.launch import eager
 
 
 def with_self_loops(structure: Structure, labels: Tensor) -> tuple[Structure, Tensor, Tensor]:
@@ -27,7 +27,7 @@ def with_self_loops(structure: Structure, labels: Tensor) -> tuple[Structure, Te
     return structure.like(structure.state_splits, arc_splits, dests), gather(labels, arc_map), arc_map
 
 
-@algorithm
+@eager
 def add_epsilon_self_loops(fsa: Fsa, ret_arc_map: bool = False) -> Any:
     """Give each state but the final one a first arc to itself, with label 0 and score 0.
 
@@ -38,7 +38,7 @@ def add_epsilon_self_loops(fsa: Fsa, ret_arc_map: bool = False) -> Any:
     return (result, arc_map.clone()) if ret_arc_map else result
 
 
-@algorithm
+@eager
 def remove_epsilon_self_loops(fsa: Fsa) -> Fsa:
     """Drop each arc with label 0 from a state to itself, whatever its score."""
     structure = fsa._structure

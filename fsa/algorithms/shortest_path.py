@@ -4,11 +4,10 @@ from torch import Tensor
 
 from fsa.algorithms.distances import state_totals
 from fsa.core.attributes import from_arc_map
-from fsa.core.entry import algorithm
 from fsa.core.fsa import Fsa
 from fsa.core.structure import Structure
 from ragged.indexes import empty_ints, first_true, gather, ranges, splits_from_sizes
-from ragged.launch import launch, teams_for
+from ragged.launch import eager, launch, teams_for
 
 
 def chains(lengths: Tensor) -> Structure:
@@ -22,7 +21,7 @@ def chains(lengths: Tensor) -> Structure:
     return Structure.of(state_splits, arc_splits, ranges(fsa_arc_splits, num_arcs, lengths.new_ones(len(lengths)), 1))
 
 
-@algorithm
+@eager
 def shortest_path(fsa: Fsa, use_double_scores: bool = True) -> Fsa:
     """The highest-scoring path of each automaton, as a chain; an empty automaton where there is none.
 

@@ -10,7 +10,6 @@ from fsa.algorithms.beam_search import BeamSearch, Goal
 from fsa.algorithms.chunked_search import ChunkedSearch
 from fsa.algorithms.lattice import Outcome
 from fsa.algorithms.search_history import History
-from fsa.core.entry import algorithm
 from fsa.core.fsa import Fsa
 from ragged.indexes import empty_ints, zero_ints
 from ragged.launch import eager, launch
@@ -25,7 +24,7 @@ class SearchStream:
     settled is forgotten, and `partial(final=True)` ends the stream in place of `finish()`.
     """
 
-    @algorithm
+    @eager
     def __init__(
         self,
         graph: Fsa,

@@ -6,13 +6,13 @@ from fsa.algorithms.connect import accessible
 from fsa.algorithms.levels import levels_of
 from fsa.algorithms.renumber import renumber
 from fsa.core.attributes import from_arc_map
-from fsa.core.entry import algorithm
 from fsa.core.fsa import Fsa
 from ragged.indexes import MAX_ELEMENTS, gather
+from ragged.launch import eager
 from ragged.ops.sort import sort_keys_
 
 
-@algorithm
+@eager
 def top_sort(fsa: Fsa) -> Fsa:
     """Number the states so that no arc leads to a lower one. A cycle, other than a self-loop, is a ValueError.
 

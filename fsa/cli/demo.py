@@ -15,6 +15,7 @@ from fsa.decoding.errors import WordErrors
 
 DATA = Path(__file__).parent / "demo_data"
 _FRAMES_PER_SECOND = 50
+_ARCS_IN_A_GOOD_PICTURE = 16
 WORD_END = "|"
 
 
@@ -61,8 +62,8 @@ def run(args: argparse.Namespace) -> None:
     start = time.perf_counter()
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "skipped")
-        graph = fsa.compile_hlg(tokens, DATA / "en-20k.arpa.gz", progress=True)
-    print(f"   {len(graph.aux_labels_sym) - 1:,} words, {graph.num_arcs:,} arcs, {time.perf_counter() - start:.1f} s")
+        graph = fsa.compile_hlg(tokens, DATA / "en-20k.arpa.gz", open_vocabulary=True, progress=True)
+    print(f"   {graph.unknown_word - 1:,} words, {graph.num_arcs:,} arcs, {time.perf_counter() - start:.1f} s")
 
     seconds = sum(map(len, speech.values())) / _FRAMES_PER_SECOND
     print(f"\n2. Decoding {seconds:.0f} s of LibriVox speech, as wav2vec 2.0 heard it")
@@ -82,14 +83,12 @@ def run(args: argparse.Namespace) -> None:
     for method, hypotheses in outputs.items():
         print(f"   {method:<8}", WordErrors.of(zip((references[name] for name in speech), hypotheses)))
     unknown = sorted({word for words in references.values() for word in words if word not in graph.aux_labels_sym})
-    print(f"   The lattice holds only the model's words, which lack: {', '.join(unknown)}")
+    print(f"   The model lacks these, so they can only be spelled: {', '.join(unknown)}")
 
     print("\n3. Drawing a lattice")
     if shutil.which("dot"):
         drawn = (_without_times(each.lattice) for each in decodings)
-        name, lattice = min(
-            zip(speech, drawn), key=lambda pair: abs(pair[1].num_arcs - 16)
-        )  # Neither bare nor crowded.
+        name, lattice = min(zip(speech, drawn), key=lambda pair: abs(pair[1].num_arcs - _ARCS_IN_A_GOOD_PICTURE))
         lattice.draw(args.picture, title=name)
         print(f"   wrote {args.picture}")
     else:

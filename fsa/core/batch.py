@@ -11,7 +11,6 @@ import ragged
 from fsa.core.arcs import pack
 from fsa.core.attribute_store import AttributeValueError
 from fsa.core.attributes import from_arc_map
-from fsa.core.entry import algorithm
 from fsa.core.fsa import Fsa, assemble
 from fsa.core.structure import Structure
 from ragged.indexes import check_same_device, count_up, gather, zero_ints
@@ -79,7 +78,7 @@ def cat(srcs: Sequence[Fsa]) -> Fsa:
     return _join(srcs, names, {name: value for src in reversed(srcs) for name, value in src.named_non_tensor_attr()})
 
 
-@algorithm
+@eager
 def index_fsa(src: Fsa, indexes: Tensor) -> Fsa:
     """The members of a batch at `indexes`, in any order and with repeats; -1 gives an empty automaton."""
     shape, arc_map = src._structure.batch_shape.index(0, indexes)
@@ -100,7 +99,7 @@ def paired(**inputs: Fsa) -> tuple[list[Tensor], bool]:
     return chosen, any(structure.batched for structure in structures)
 
 
-@algorithm
+@eager
 def to_tensor(fsa: Fsa) -> Tensor:
     """The packed arcs, as `Fsa(arcs)` takes them. Attributes are left out."""
     return pack(fsa.arcs)

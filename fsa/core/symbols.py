@@ -12,6 +12,7 @@ from typing import Any
 import torch
 
 from fsa.core.files import FilePath, atomic_write, naming, numbered_fields, read_text, split_fields
+from ragged.arguments import as_int, checked
 
 
 def as_field(symbol: Any) -> str:
@@ -82,7 +83,7 @@ class SymbolTable:
         """The id of a symbol, which is added if it is new: at `index`, or else after the highest id."""
         if symbol in self._sym2id:
             return self._sym2id[symbol]
-        index = self._next_available_id if index is None else index
+        index = self._next_available_id if index is None else as_int(index, "index")
         if index in self._id2sym:
             raise ValueError(f"cannot give {symbol!r} the id {index}, which belongs to {self._id2sym[index]!r}")
         self._sym2id[symbol], self._id2sym[index] = index, symbol
@@ -93,6 +94,7 @@ class SymbolTable:
         """The symbol of an integer, or the id of anything else; a KeyError if there is none."""
         return self._id2sym[int(k)] if isinstance(k, (int, numbers.Integral)) else self._sym2id[k]
 
+    @checked
     def merge(self, other: SymbolTable) -> SymbolTable:
         """A new table with the entries of both, which must not contradict each other."""
         merged = SymbolTable(dict(self._id2sym))

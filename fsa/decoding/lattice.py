@@ -1,5 +1,7 @@
 """k2's two shorthands for decoding."""
 
+import warnings
+
 import torch
 from torch import Tensor
 
@@ -7,12 +9,12 @@ from fsa.algorithms.beam_search import intersect_dense_pruned
 from fsa.algorithms.shortest_path import shortest_path
 from fsa.core.dense import DenseFsaVec
 from fsa.core.emissions import check_emissions
-from fsa.core.entry import algorithm
 from fsa.core.fsa import Fsa
 from ragged.indexes import MAX_ELEMENTS, as_ints, count_up, first_true
+from ragged.launch import eager
 
 
-@algorithm
+@eager
 def get_lattice(
     log_prob: Tensor,
     log_prob_len: Tensor,
@@ -41,11 +43,14 @@ def get_lattice(
         )
     segments = torch.stack([count_up(len(lengths), lengths.device), torch.zeros_like(lengths), lengths], 1)
     dense = DenseFsaVec(log_prob, segments, allow_truncate=subsampling_factor - 1)
-    check_emissions(dense, "log_prob")
+    try:
+        check_emissions(dense, "log_prob")
+    except ValueError as error:  # k2 takes any scores here, so its programs must go on.
+        warnings.warn(str(error), stacklevel=1)
     return intersect_dense_pruned(decoding_graph, dense, search_beam, output_beam, min_active_states, max_active_states)
 
 
-@algorithm
+@eager
 def one_best_decoding(lattice: Fsa, use_double_scores: bool = True) -> Fsa:
     """`shortest_path`."""
     return shortest_path(lattice, use_double_scores)

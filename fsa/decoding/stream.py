@@ -17,6 +17,8 @@ from ragged.launch import eager
 
 
 class PartialResult(NamedTuple):
+    """The words of a stream after one more chunk."""
+
     settled: list[str]  # The words that have become certain with this chunk. They are never revised.
     tentative: list[str]  # The best guess at all those after them.
 

@@ -3,13 +3,13 @@
 import torch
 
 from fsa.core.dense import DenseFsaVec, steps_of
-from fsa.core.entry import algorithm
 from fsa.core.fsa import Fsa, assemble
 from fsa.core.structure import Structure
 from ragged.indexes import count_up, gather, ranges, splits_from_sizes, zero_ints
+from ragged.launch import eager
 
 
-@algorithm
+@eager
 def convert_dense_to_fsa_vec(dense_fsa_vec: DenseFsaVec) -> Fsa:
     """For each segment, an automaton with a state for each frame, and an arc from it for each class. Differentiable."""
     log_probs, device = dense_fsa_vec._log_probs, dense_fsa_vec.device

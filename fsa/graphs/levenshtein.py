@@ -9,7 +9,6 @@ from fsa.algorithms.intersect import intersect_device
 from fsa.algorithms.rewire import Arcs, wired
 from fsa.algorithms.self_loops import remove_epsilon_self_loops
 from fsa.algorithms.shortest_path import shortest_path
-from fsa.core.entry import algorithm
 from fsa.core.fsa import Fsa, assemble
 from fsa.graphs.linear import label_rows, linear_fsa
 from ragged import RaggedTensor
@@ -55,7 +54,7 @@ def levenshtein_graph(
     return assemble(structure, labels, per_arc, {})
 
 
-@algorithm
+@eager
 def levenshtein_alignment(refs: Fsa, hyps: Fsa, hyp_to_ref_map: Tensor, sorted_match_ref: bool = False) -> Fsa:
     """For each of `hyps`, a chain with an arc for each edit or match, whose total is minus the edit distance.
 

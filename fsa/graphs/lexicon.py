@@ -24,6 +24,7 @@ from fsa.graphs.checks import check_attributes
 from fsa.graphs.dictionary import dictionary_entries
 from fsa.graphs.tokens import DISAMBIGUATION_MARK, WORD_PIECE_MARK, Alphabet, read_tokens
 from fsa.graphs.vocabulary import known_words
+from ragged.arguments import checked
 
 __all__ = ["Lexicon", "lexicon_of", "read_tokens"]
 
@@ -50,6 +51,7 @@ class Lexicon:
     ([(2, 0, 1)], 4, 3)
     """
 
+    @checked
     def __init__(
         self,
         entries: Iterable[Entry],
@@ -69,6 +71,10 @@ class Lexicon:
         )
         self.silence_cost = checked_cost(silence_cost, "silence_cost")
         self._model: Any = None  # Of sentencepiece.
+        entries = list(entries)
+        for i, entry in enumerate(entries):
+            if not (isinstance(entry, (tuple, list)) and len(entry) in (2, 3) and isinstance(entry[0], str)):
+                raise TypeError(f"entries[{i}] must be a word, its tokens and perhaps a probability, not {entry!r}")
         self._list([self._checked(*entry) for entry in entries])
 
     def _checked(self, word: str, spelling: Sequence[str], probability: float = 1.0) -> tuple[str, Spelling, float]:
@@ -117,6 +123,7 @@ class Lexicon:
         return lexicon
 
     @staticmethod
+    @checked
     def spell(words: Iterable[str], tokens: SymbolTable, *, blank: int | str | None = None) -> Lexicon:
         """Spell words one token to a character, leaving out those with a character that is not a token."""
         return Lexicon((), tokens, blank=blank)._spelling(words)
@@ -146,6 +153,8 @@ class Lexicon:
     def _spelling(self, words: Iterable[str]) -> Lexicon:
         """A lexicon like this one that lists these words, spelled by rule."""
         words = list(words)
+        if wrong := [word for word in words if not isinstance(word, str)]:
+            raise TypeError(f"words must be strings, but one is {wrong[0]!r}")
         if words and self._model is None and any(name[0] == WORD_PIECE_MARK != name for name in self._alphabet.letters):
             raise ValueError(
                 "the tokens are word pieces, so words cannot be spelled letter by letter; "
@@ -207,6 +216,7 @@ class Lexicon:
         ids = self._by_rule(word) if self._writes_words else None
         return {} if ids is None else {ids if self.separator is None else (*ids, self.separator): 0.0}
 
+    @checked
     def spellings(self, word: str) -> list[Spelling]:
         """The token ids of each spelling, with no separator; [] if there is none.
 
@@ -216,6 +226,7 @@ class Lexicon:
         bare = (ids[:-1] if ids[-1] == self.separator and len(ids) > 1 else ids for ids in self._scored_spellings(word))
         return list(dict.fromkeys(bare))
 
+    @checked
     def to_fsa(self, words: SymbolTable, backoff_label: int | None = None) -> Fsa:
         """An arc-sorted transducer from tokens to any sequence of those words that are in `words`.
 
@@ -224,6 +235,8 @@ class Lexicon:
         spellings that are equal or begin one another. Label 0 is epsilon, so if the blank is not
         token 0, the two trade ids.
         """
+        if backoff_label is not None and not 0 <= backoff_label < 2**31:
+            raise ValueError(f"backoff_label must be a label, 0 or more, not {backoff_label}")
         listed = [(word, ids) for word, ids in self._entries if words._sym2id.get(word)]
         entries, scores = [(words[word], ids) for word, ids in listed], [self._listed[w][ids] for w, ids in listed]
         if self.silence is not None:

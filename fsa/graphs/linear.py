@@ -10,7 +10,6 @@ from fsa.algorithms.self_loops import add_epsilon_self_loops
 from fsa.algorithms.shortest_path import chains
 from fsa.core.attribute_store import label_attribute
 from fsa.core.columns import from_columns
-from fsa.core.entry import algorithm
 from fsa.core.fsa import Fsa, assemble
 from fsa.core.structure import Structure
 from ragged import RaggedTensor, from_row_ids
@@ -72,13 +71,13 @@ def _without_epsilons(fsas: Fsa) -> Fsa:
     return result if fsas._structure.batched else result[0]
 
 
-@algorithm
+@eager
 def linear_fsa_with_self_loops(fsas: Fsa) -> Fsa:
     """The labels of linear automata, without epsilons, and with an epsilon self-loop at each state. Scores are 0."""
     return add_epsilon_self_loops(_without_epsilons(fsas))
 
 
-@algorithm
+@eager
 def linear_fst_with_self_loops(fsts: Fsa) -> Fsa:
     """`linear_fsa_with_self_loops` with ragged `aux_labels`: those of an epsilon go to the next arc that stays."""
     result, aux_labels = _without_epsilons(fsts), label_attribute(fsts, "aux_labels")

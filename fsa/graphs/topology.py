@@ -8,12 +8,12 @@ from torch import Tensor
 
 from fsa.algorithms.connect import connect
 from fsa.core.attributes import Origin, carry
-from fsa.core.entry import algorithm
 from fsa.core.fsa import Fsa, survey_of
 from fsa.graphs.lexicon import Lexicon
 from fsa.graphs.tokens import DISAMBIGUATION_MARK
 from ragged.arguments import as_int
 from ragged.indexes import count_up, first_true, gather, splits_from_ids, true_positions
+from ragged.launch import eager
 from ragged.rows import select_rows
 
 CTC_KINDS = ("ctc", "modified_ctc", "compact_ctc")
@@ -74,7 +74,7 @@ class Topology:
         """How many outputs the network needs."""
         return {"hmm": self.max_token, "two_state_hmm": 2 * self.max_token}.get(self.kind, self.max_token + 1)
 
-    @algorithm
+    @eager
     def expand(self, token_graphs: Fsa) -> Fsa:
         """Graphs over frames, from graphs over tokens that have no epsilons.
 

@@ -7,7 +7,6 @@ from typing import Any, BinaryIO
 import numpy as np
 import torch
 
-from fsa.core.entry import algorithm
 from fsa.core.files import FilePath, atomic_write, naming, read_bytes
 from fsa.core.fsa import Fsa, assemble
 from fsa.core.structure import Structure
@@ -161,7 +160,7 @@ def _write_const(file: BinaryIO, fst: OpenFstArcs) -> None:
     file.write(fst.arcs.view("<i4").data)
 
 
-@algorithm
+@eager
 def write_openfst(fsa: Fsa, path: FilePath, fst_type: str = "vector", arc_type: str = "standard") -> None:
     """Write one automaton and its symbol tables as an OpenFst binary file, which appears whole or not at all.
 

@@ -6,7 +6,6 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from fsa.core.entry import algorithm
 from fsa.core.files import FilePath, atomic_write, naming, read_bytes
 from fsa.core.fsa import Fsa, survey_of
 from fsa.core.symbols import SymbolTable
@@ -91,7 +90,7 @@ def _assembled(shape: RaggedShape, dests: Tensor, labels: Tensor, attributes: di
     return fsa
 
 
-@algorithm
+@eager
 def save(fsa: Fsa, path: FilePath, format: str = FORMAT) -> None:
     """Write an automaton or a batch with all its attributes. The file appears whole or not at all.
 

@@ -11,7 +11,6 @@ from torch import Tensor
 
 from fsa.algorithms.host import rows_from_host
 from fsa.core.columns import from_columns
-from fsa.core.entry import algorithm
 from fsa.core.files import FilePath
 from fsa.core.fsa import Fsa, PerArc
 from fsa.core.symbols import SymbolTable, as_field
@@ -109,7 +108,7 @@ def _write(fsa: Fsa, openfst: bool, names: Sequence[str], exact: bool = False) -
     return "".join(" ".join(map(str, line)) + "\n" for line in lines)
 
 
-@algorithm
+@eager
 def to_str(fsa: Fsa, openfst: bool = False) -> str:
     """The text of one automaton: its int32 attributes in order of name, then its ragged ones, then scores."""
     columns = sorted(item for item in fsa.named_tensor_attr() if item[1].dtype == torch.int32)
@@ -118,7 +117,7 @@ def to_str(fsa: Fsa, openfst: bool = False) -> str:
     return _write(fsa, openfst, plain + listed)
 
 
-@algorithm
+@eager
 def to_str_simple(fsa: Fsa, openfst: bool = False) -> str:
     """`to_str` with no attribute but plain `aux_labels`."""
     return _write(fsa, openfst, ["aux_labels"] if isinstance(getattr(fsa, "aux_labels", None), Tensor) else [])
@@ -143,7 +142,7 @@ def _spelled(labels: NDArray[np.int32], table: Any, name: str) -> list[Any]:
     return np.array([as_field(table[label]) for label in distinct.tolist()], object)[positions].tolist()
 
 
-@algorithm
+@eager
 def to_openfst(fsa: Fsa, symbols: bool = False) -> str:
     """The OpenFst text of what `write_openfst` would write, with costs in full. An acceptor has one label to a line.
 

@@ -7,15 +7,15 @@ from torch import Tensor
 
 from fsa.algorithms.lattice import Utterances, checked_beam
 from fsa.core.dense import NetworkOutput, as_dense
-from fsa.core.entry import algorithm
 from fsa.core.fsa import Fsa
 from fsa.losses.formats import result_dtype
 from fsa.losses.forward_backward import log_totals
 from fsa.losses.reduction import check_reduction, checked_delay_penalty, reduced
 from ragged.arguments import checked
+from ragged.launch import eager
 
 
-@algorithm
+@eager
 def ctc_loss(
     decoding_graph: Fsa,
     dense_fsa_vec: NetworkOutput,

@@ -8,7 +8,6 @@ from torch import Tensor
 
 from fsa.algorithms.expectation import expected_cost
 from fsa.algorithms.levels import levels_of
-from fsa.core.entry import algorithm
 from fsa.core.fsa import Fsa
 from fsa.graphs.levenshtein import levenshtein_alignment, levenshtein_graph
 from fsa.graphs.linear import label_rows
@@ -17,6 +16,7 @@ from fsa.losses.reduction import check_reduction, reduced
 from ragged import RaggedTensor
 from ragged.arguments import checked
 from ragged.indexes import first_true, gather
+from ragged.launch import eager
 
 Rows = Sequence[Sequence[int]] | RaggedTensor | Tensor
 
@@ -31,7 +31,7 @@ def _references(rows: Rows, lattice: Fsa, name: str) -> RaggedTensor:
     return references
 
 
-@algorithm
+@eager
 def mwer_loss(
     lattice: Fsa,
     ref_texts: Rows,
@@ -75,7 +75,7 @@ class MWERLoss(torch.nn.Module):
         return mwer_loss(lattice, ref_texts, nbest_scale, num_paths, *options)
 
 
-@algorithm
+@eager
 def expected_error_loss(
     lattices: Fsa, alignments: Rows, *, attribute: str = "labels", reduction: str = "sum"
 ) -> Tensor:

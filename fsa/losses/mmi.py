@@ -6,13 +6,13 @@ from torch import Tensor
 
 from fsa.algorithms.lattice import Utterances
 from fsa.core.dense import NetworkOutput, as_dense
-from fsa.core.entry import algorithm
 from fsa.core.fsa import Fsa
 from fsa.losses.forward_backward import log_totals
 from fsa.losses.reduction import check_reduction, reduced
+from ragged.launch import eager
 
 
-@algorithm
+@eager
 def mmi_loss(
     num_graphs: Fsa,
     den_graph: Fsa,

@@ -12,7 +12,6 @@ from fsa.algorithms.self_loops import add_epsilon_self_loops, remove_epsilon_sel
 from fsa.algorithms.shortest_path import shortest_path
 from fsa.core.attribute_store import per_arc_attribute
 from fsa.core.batch import index_fsa
-from fsa.core.entry import algorithm
 from fsa.core.fsa import Fsa, assemble
 from fsa.core.maps import values_along
 from fsa.graphs.levenshtein import levenshtein_graph
@@ -51,7 +50,7 @@ class Nbest:
         return Nbest(chains_along(lattice, paths), paths.shape.get_layer(0), paths.remove_axis(0))
 
     @staticmethod
-    @algorithm
+    @eager
     def from_lattice(lattice: Fsa, num_paths: int, use_double_scores: bool = True, nbest_scale: float = 0.5) -> "Nbest":
         """One path for each word sequence among `random_paths`, drawn with the scores times `nbest_scale`."""
         if not math.isfinite(nbest_scale):
@@ -66,7 +65,7 @@ class Nbest:
         return Nbest._along(lattice, RaggedTensor(distinct.shape.get_layer(0).compose(rows.shape), rows.values))
 
     @staticmethod
-    @algorithm
+    @eager
     def best(lattice: Fsa, k: int) -> "Nbest":
         """Exactly the `k` best word sequences of each lattice, best first, each by its best path."""
         return Nbest._along(lattice, k_best_paths(lattice, k, distinct=_word_attribute(lattice)))
@@ -105,7 +104,7 @@ class Nbest:
         kept_path = None if self.kept_path is None else self.kept_path[chosen]
         return Nbest(index_fsa(self.fsa, chosen), regular_shape([self.shape.dim0, k], splits.device), kept_path)
 
-    @algorithm
+    @eager
     def intersect(self, lats: Fsa) -> "Nbest":
         """For each path, the best one of its utterance's lattice with the same words, or an empty automaton.
 

@@ -4,13 +4,13 @@ from torch import Tensor
 
 from fsa.algorithms.lattice import Utterances
 from fsa.core.dense import NetworkOutput, as_dense
-from fsa.core.entry import algorithm
 from fsa.core.fsa import Fsa
 from fsa.losses.forward_backward import log_totals
 from fsa.losses.viterbi import best_totals
+from ragged.launch import eager
 
 
-@algorithm
+@eager
 def dense_tot_scores(
     graphs: Fsa, dense: NetworkOutput, *, log_semiring: bool = True, a_to_b_map: Tensor | None = None
 ) -> Tensor:

@@ -25,7 +25,7 @@ READERS = {
 def test_emissions_that_are_not_log_probabilities_get_a_message(device, reader):
     frames = SPEECH.to(device)
     for wrong, cause in ((frames.exp(), "probabilities"), (frames.exp().T, "probabilities"), (frames.T, "transposed")):
-        with pytest.raises(ValueError, match=cause):
+        with pytest.warns(match=cause) if reader is READERS["lattice"] else pytest.raises(ValueError, match=cause):
             reader(wrong)
     with pytest.warns(match="logits") as caught:
         reader(frames + 3)
