@@ -9,8 +9,9 @@ NATIVE := setup.py $(wildcard cuda/*.* cuda/*/*)
 demo: .venv/built
 	$(BIN)/fsa demo
 
+# Two processes, whose idle threads must sleep rather than spin.
 test: .venv/built .venv/tools .venv/docs
-	$(BIN)/python -m pytest
+	OMP_WAIT_POLICY=passive $(BIN)/python -m pytest -n 2 --dist loadfile --no-loadscope-reorder
 
 lint: .venv/built .venv/tools
 	$(BIN)/ruff check .

@@ -23,7 +23,7 @@ def ctc_loss(
     delay_penalty: float = 0.0,
     reduction: str = "sum",
     use_double_scores: bool = True,
-    target_lengths: Tensor | Sequence[int] | None = None,
+    target_lengths: Tensor | Sequence[int] | float | None = None,
     *,
     zero_infinity: bool = False,
 ) -> Tensor:
@@ -96,7 +96,7 @@ class CtcLoss(torch.nn.Module):
         decoding_graph: Fsa,
         dense_fsa_vec: NetworkOutput,
         delay_penalty: float = 0.0,
-        target_lengths: Tensor | Sequence[int] | None = None,
+        target_lengths: Tensor | Sequence[int] | float | None = None,
     ) -> Tensor:
         options = self.output_beam, delay_penalty, self.reduction, self.use_double_scores, target_lengths
         return ctc_loss(decoding_graph, dense_fsa_vec, *options, zero_infinity=self.zero_infinity)
