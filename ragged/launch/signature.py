@@ -27,7 +27,7 @@ class Field(NamedTuple):
     kind: str  # i for an integer, f for a float, t for a tensor, s for a nested struct
     item_bytes: int = 0
     dtype: torch.dtype | None = None  # What a tensor must have. Structs of 32-bit fields are held as int32.
-    is_written: bool = False
+    is_written: bool = False  # For huge pages. Not said of structs: they are scratch, and may hardly be touched.
     members: tuple[Any, ...] = ()
 
 
@@ -65,7 +65,7 @@ def fields_of(instantiation: str) -> tuple[Field, ...]:
         elif element and kind in DTYPES:
             fields.append(Field(field, "t", DTYPES[kind].itemsize, DTYPES[kind], is_written))
         elif element:
-            fields.append(Field(field, "t", 4 * words_in(kind), torch.int32, is_written))
+            fields.append(Field(field, "t", 4 * words_in(kind), torch.int32))
         elif kind in DTYPES:
             fields.append(Field(field, "f" if DTYPES[kind].is_floating_point else "i", DTYPES[kind].itemsize))
         else:
