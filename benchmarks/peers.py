@@ -17,10 +17,11 @@ import numpy as np
 import workloads
 from workloads import CACHE, LM_SCALE, SPEECH, TOKENS
 
+# Epsilons stay, as in Kaldi's graphs: fstrmepsilon would more than double the arcs and the time.
 RECIPE = """
 fstcompile G.txt | fstarcsort > G.fst
 fstcompile L.txt | fstarcsort --sort_type=olabel | fstcompose - G.fst | fstdeterminize |
-  fstrelabel --relabel_ipairs=backoff.txt | fstrmepsilon | fstarcsort > LG.fst
+  fstrelabel --relabel_ipairs=backoff.txt | fstarcsort > LG.fst
 fstcompile H.txt | fstarcsort --sort_type=olabel | fstcompose - LG.fst | fstarcsort | fstinfo --test_properties=false
 """
 

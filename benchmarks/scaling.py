@@ -36,12 +36,15 @@ def arcs_searched(graph, clips, beam=20.0, max_active=10_000):
 
 
 def limits():
-    """Seconds, on two threads, to read or write a byte in order, and to read one entry of a table in cache."""
+    """Seconds, on two threads: to move a byte, to read one entry of a table in cache, and to multiply and add."""
     torch.set_num_threads(2)
     source, target = torch.ones(1 << 26), torch.ones(1 << 26)
-    per_byte = seconds(lambda: target.copy_(source), CPU) / (2 * source.nbytes)
-    table, indexes = source[: 1 << 12], torch.randint(1 << 12, (1 << 26,))
-    return per_byte, seconds(lambda: torch.take(table, indexes, out=target), CPU) / len(indexes)
+    table, indexes, matrix = source[: 1 << 12], torch.randint(1 << 12, (1 << 26,)), torch.ones(2048, 2048)
+    return {
+        "bytes": seconds(lambda: target.copy_(source), CPU) / (2 * source.nbytes),
+        "arcs read": seconds(lambda: torch.take(table, indexes, out=target), CPU) / len(indexes),
+        "multiply-adds": seconds(lambda: matrix @ matrix, CPU) / len(matrix) ** 3,
+    }
 
 
 def main():
@@ -50,31 +53,23 @@ def main():
         4
         * fsa.intersect_dense(graph, fsa.DenseFsaVec(torch.zeros(1, 100, 85), workloads.segments([100])), 1e3).num_arcs
     )
-    per_byte, per_read = limits()
-    # Name -> the job at a scale, what grows, and the least that it must do: bytes moved, or arcs visited.
+    searched, cost_of = arcs_searched(sized.decoding_graph(CPU), clips), limits()
+    # Name -> the job at a scale, what grows, and the least that it must do.
     cases = {
-        "decode": (
-            lambda n: sized.decode(CPU, sized.speech(50, n)),
-            "frames",
-            0,
-            arcs_searched(sized.decoding_graph(CPU), clips),
-        ),
-        "ctc": (lambda n: sized.ctc(CPU, batch=32 * n), "batch", 2 * 4 * 32 * 500 * 500, 0),
-        "mmi": (lambda n: sized.mmi(CPU, frames=100 * n), "frames", 0, 2 * 16 * 100 * graph.num_arcs),
-        "lattice": (lambda n: sized.lattice(CPU, frames=100 * n), "frames", 4 * 6 * lattice_arcs, 0),
-        "rnnt": (lambda n: sized.pruned_rnnt(CPU, batch=16 * n), "batch", 4 * 16 * 400 * 500 * (2 + 4 * 5), 0),
-        "ragged": (lambda n: sized.ragged(CPU, 200_000 * n), "rows", 13 * rows.values.nbytes, 0),
+        "decode": (lambda n: sized.decode(CPU, sized.speech(50, n)), "frames", searched, "arcs read"),
+        "ctc": (lambda n: sized.ctc(CPU, batch=32 * n), "batch", 2 * 4 * 32 * 500 * 500, "bytes"),
+        "mmi": (lambda n: sized.mmi(CPU, frames=100 * n), "frames", 2 * 16 * 100 * graph.num_arcs, "multiply-adds"),
+        "lattice": (lambda n: sized.lattice(CPU, frames=100 * n), "frames", 4 * 6 * lattice_arcs, "bytes"),
+        "rnnt": (lambda n: sized.pruned_rnnt(CPU, batch=16 * n), "batch", 4 * 16 * 400 * 500 * (2 + 4 * 5), "bytes"),
+        "ragged": (lambda n: sized.ragged(CPU, 200_000 * n), "rows", 13 * rows.values.nbytes, "bytes"),
     }
-    print(
-        f"Copying moves {1e-9 / per_byte:.1f} GB/s, and a read from a table in cache takes {per_read * 1e9:.2f} ns.\n"
-    )
+    print("Billions a second:", ", ".join(f"{1e-9 / cost:.3g} {unit}" for unit, cost in cost_of.items()), "\n")
     print("| Workload | Two threads | One thread | Ten times the size | Least work | Times the limit |")
     print("| --- " * 6 + "|")
-    for name, (job_at, grown, size, arcs) in cases.items():
+    for name, (job_at, grown, work, unit) in cases.items():
         one, two, larger = with_threads(1, job_at(1)), with_threads(2, job_at(1)), with_threads(2, job_at(10))
-        work = f"{arcs / 1e6:,.0f} million arcs" if arcs else f"{size / 1e6:,.0f} MB"
-        cells = [f"{two:.3g} s", f"x {one / two:.1f}", f"x {larger / two:.1f} ({grown})", work]
-        print(f"| `{name}` |", " | ".join(cells), f"| {two / (size * per_byte + arcs * per_read):.1f} |", flush=True)
+        cells = [f"{two:.3g} s", f"x {one / two:.1f}", f"x {larger / two:.1f} ({grown})", f"{work / 1e6:.0f} M {unit}"]
+        print(f"| `{name}` |", " | ".join(cells), f"| {two / (work * cost_of[unit]):.1f} |", flush=True)
 
 
 if __name__ == "__main__":

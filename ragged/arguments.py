@@ -113,8 +113,8 @@ def checked(function: Callable[P, R]) -> Callable[P, R]:
 
     Only the outside of an argument is looked at, and one of exactly its annotated type costs a look-up.
     """
-    parameters = inspect.signature(function).parameters
-    if parameters.keys() <= {"self"}:
+    code = inspect.unwrap(function).__code__  # A whole signature would slow down importing.
+    if {*code.co_varnames[: code.co_argcount + code.co_kwonlyargcount]} <= {"self"}:
         return function
     title = function.__qualname__.removesuffix(".__init__").rpartition(".")[2]
     positional: list[tuple[int, frozenset[type], _Parameter]] = []
@@ -125,7 +125,7 @@ def checked(function: Callable[P, R]) -> Callable[P, R]:
         """At the first call, since they may name what is defined later. Threads that race write the same."""
         nonlocal is_ready
         scope, found = inspect.unwrap(function).__globals__, []
-        for i, (name, each) in enumerate(parameters.items()):
+        for i, (name, each) in enumerate(inspect.signature(function).parameters.items()):
             is_single = each.kind not in (each.VAR_POSITIONAL, each.VAR_KEYWORD)
             if is_single and (parameter := _parameter(name, each.annotation, scope)):
                 named[name] = parameter
