@@ -24,7 +24,9 @@ print(torch.cuda.get_device_name(), "with torch", torch.__version__)' || exit 1
 step build 75 "$python" setup.py --quiet build_ext --inplace
 ((${#failed[@]} == 0)) || exit 1
 
-step tests 190 "$python" -m pytest -q --device=cuda --tb=short --maxfail=20 tests
+# In eight processes, since most of the time goes to compiling kernels and to Python.
+step tests 190 xargs -P 8 -I {} -a <(seq 0 7) env FSA_SHARD={}/8 OMP_NUM_THREADS=2 \
+  "$python" -m pytest -q --device=cuda --tb=short --maxfail=20 tests
 
 for tool in memcheck racecheck; do
   # Without torch's cache every tensor is an allocation of its own, whose bounds the tool knows.

@@ -37,6 +37,8 @@ def pytest_generate_tests(metafunc):
 def pytest_collection_modifyitems(config, items):
     if config.getoption("--device") == "cuda":
         items[:] = [item for item in items if "device" in getattr(item, "fixturenames", ())]
+    shard, count = map(int, os.environ.get("FSA_SHARD", "0/1").split("/"))
+    items[:] = items[shard::count]
 
 
 @pytest.fixture(scope="session")

@@ -1,5 +1,6 @@
 import itertools
 import math
+from pathlib import Path
 
 import pytest
 import torch
@@ -219,3 +220,10 @@ def test_a_word_counts_once_between_two_states_although_boosting_copies_its_path
 def test_rescoring_finds_a_word_in_any_case(graph_of, model):
     (decoding,) = fsa.Decoder(graph_of())([spoken("a|cab|", TABLE)])
     assert decoding.rescored(model(LARGER.replace("cab", "Cab"))).best == decoding.rescored(model(LARGER)).best
+
+
+def test_a_stored_graph_of_version_1_still_decodes_spells_and_boosts():
+    path, log_probs = Path(__file__).parents[1] / "formats" / "decoding-graph-1.pt", spoken("a|bac|ab|", TABLE)[None]
+    plain, boosted = (fsa.Decoder(path, boost=boost)(log_probs)[0].best for boost in ({}, {"bac": 3}))
+    assert plain.text == boosted.text == "a bac ab"
+    assert boosted.score >= plain.score + 2.99

@@ -3,7 +3,6 @@ import json
 import math
 
 import pytest
-import sentencepiece
 
 import fsa
 from examples import ARPA, TOKENS
@@ -91,6 +90,7 @@ def test_a_saved_graph_keeps_its_lexicon(tmp_path):
 
 
 def test_a_sentencepiece_model_gives_tokens_and_spellings(tmp_path):
+    sentencepiece = pytest.importorskip("sentencepiece")
     model = io.BytesIO()
     sentences = iter(["A AB CAB ABBA CAB BACA"] * 20)
     sentencepiece.SentencePieceTrainer.train(
