@@ -50,7 +50,7 @@ def ctc_loss(
     return reduced(losses, reduction, zero_infinity).to(result_dtype(dense._output))
 
 
-def _divisors(target_lengths: Tensor | Sequence[int], count: int) -> Tensor:
+def _divisors(target_lengths: Tensor | Sequence[int] | float, count: int) -> Tensor:
     """As in k2, the lengths need not be whole, and one may serve for all."""
     try:
         lengths = torch.as_tensor(target_lengths, dtype=torch.float64, device="cpu")
