@@ -25,6 +25,7 @@ CC="gcc $checks" CXX="g++ $checks" CFLAGS=-g1 CXXFLAGS=-g1 "$python" setup.py --
 left_out=(
   --ignore=tests/kernels/test_emulated.py  # ThreadSanitizer cannot share a process with AddressSanitizer.
   --ignore=tests/kernels/test_nvrtc.py  # It compiles for the GPU, and runs nothing.
+  --deselect=tests/test_tutorials.py::test_the_new_kernel_compiles_for_a_gpu  # The same.
   --ignore=tests/cli/test_transcribe.py  # It downloads a model.
   # The sanitizer reserves terabytes of addresses, and holds on to freed memory.
   --deselect=tests/robustness/test_size.py::test_under_a_cap_on_memory
