@@ -61,8 +61,10 @@ def _whole(value: Any) -> Any:
 def _converted(value: Any, kind: Any, name: str) -> Any:
     """The value as one member of an annotation's union would have it, or _REFUSED."""
     origin = typing.get_origin(kind) or kind
-    if origin is int and name.startswith(("max_", "min_")) and isinstance(value, (float, np.floating)):
-        return sys.maxsize if value == math.inf else int(value) if value % 1 == 0 else _REFUSED  # A limit such as 1e4.
+    if origin is int and isinstance(value, (float, np.floating)):
+        if value == math.inf and name.startswith(("max_", "min_")):
+            return sys.maxsize
+        return int(value) if math.isfinite(value) and value % 1 == 0 else _REFUSED  # Such as 1e4.
     if origin is int:
         return _whole(value)
     if origin is bool:

@@ -221,7 +221,7 @@ def test_an_utterance_that_cannot_be_aligned_says_why_and_spares_its_batch(devic
         ({"transcripts": "a"}, TypeError, "transcripts must be a list"),
         ({"transcripts": []}, ValueError, "each of 1 utterances"),
         ({"blank": 4}, ValueError, "blank is 4"),
-        ({"blank": 1.0}, TypeError, "blank must be an integer"),
+        ({"blank": 1.5}, TypeError, "blank must be an integer"),
         ({"lengths": None}, TypeError, "lengths must be given"),
         ({"lexicon": "file"}, TypeError, "lexicon must be"),
         ({"lexicon": fsa.Lexicon([], TOKENS), "transcripts": ["a"]}, ValueError, "the token 4"),

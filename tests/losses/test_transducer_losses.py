@@ -221,7 +221,7 @@ def test_a_pruned_loss_holds_only_the_callers_logits_and_nothing_the_size_of_the
         ({"symbols": torch.ones(1, 2)}, TypeError, "symbols must be an int32 or int64"),
         ({"symbols": torch.tensor([[1, 1], [1, 1]])}, ValueError, "symbols must have the shape"),
         ({"termination_symbol": 5}, IndexError, "termination_symbol is 5"),
-        ({"termination_symbol": 0.0}, TypeError, "termination_symbol"),
+        ({"termination_symbol": 0.5}, TypeError, "termination_symbol"),
         ({"boundary": torch.tensor([[0, 0, 3, 3]])}, ValueError, r"boundary\[0\] is \[0, 0, 3, 3\]"),
         ({"boundary": torch.tensor([[0, 0, 2, 2**32 + 1]])}, ValueError, r"boundary\[0\]"),
         ({"boundary": torch.tensor([[0, -1, 2, 3]])}, ValueError, r"boundary\[0\]"),
