@@ -276,7 +276,7 @@ def _checked_total(splits: Tensor) -> int:
 
 def checked_shape(layers: Sequence[Tensor]) -> RaggedShape:
     """A shape on copies of a caller's row splits."""
-    if not layers:
+    if len(layers) == 0:
         raise ValueError("a ragged shape needs at least one row_splits")
     checked = [as_ints(splits, "row_splits").clone() for splits in layers]
     totals = [_checked_total(splits) for splits in checked]
