@@ -1,17 +1,15 @@
 """Differentiable weighted automata on ragged tensors. Names and conventions are k2's."""
 
 import ragged
+from fsa import _moved
 from fsa.algorithms.arc_sort import arc_sort
-from fsa.algorithms.beam_search import intersect_dense_pruned
 from fsa.algorithms.connect import connect
 from fsa.algorithms.determinize import DeterminizeWeightPushingType, determinize
 from fsa.algorithms.equivalence import is_rand_equivalent
 from fsa.algorithms.expand import expand_ragged_attributes, invert, project
 from fsa.algorithms.expectation import entropy, expected_cost
 from fsa.algorithms.intersect import compose, intersect, intersect_device
-from fsa.algorithms.intersect_dense import intersect_dense
 from fsa.algorithms.minimize import minimize
-from fsa.algorithms.online import DecodeStateInfo, OnlineDenseIntersecter
 from fsa.algorithms.paths import k_best_paths, random_paths
 from fsa.algorithms.prune import prune, prune_on_arc_post
 from fsa.algorithms.push_weights import push_weights
@@ -36,9 +34,6 @@ from fsa.decoding.paths import get_aux_labels
 from fsa.decoding.result import Decoding, Hypothesis
 from fsa.decoding.spans import Span
 from fsa.decoding.stream import DecoderStream, PartialResult
-from fsa.decoding.transducer.config import RnntDecodingConfig
-from fsa.decoding.transducer.search import transducer_search
-from fsa.decoding.transducer.streams import RnntDecodingStream, RnntDecodingStreams
 from fsa.graphs.ctc import ctc_graph, ctc_topo
 from fsa.graphs.frames import convert_dense_to_fsa_vec
 from fsa.graphs.grammar import grammar_fsa
@@ -87,8 +82,16 @@ from fsa.losses.transducer.losses import rnnt_loss, rnnt_loss_pruned, rnnt_loss_
 from fsa.losses.transducer.pruning import do_rnnt_pruning, get_rnnt_prune_ranges, get_rnnt_prune_ranges_deprecated
 from fsa.losses.transducer.recipe import pruned_transducer_loss
 from fsa.losses.transducer.recursion import joint_mutual_information_recursion, mutual_information_recursion
+from fsa.search.beam import intersect_dense_pruned
+from fsa.search.exact import intersect_dense
+from fsa.search.online import DecodeStateInfo, OnlineDenseIntersecter
+from fsa.search.transducer.config import RnntDecodingConfig
+from fsa.search.transducer.search import transducer_search
+from fsa.search.transducer.streams import RnntDecodingStream, RnntDecodingStreams
 from ragged import RaggedShape, RaggedTensor
 from ragged.indexes import index_select
+
+_moved.keep_old_paths()
 
 __all__ = [
     "Alignment",

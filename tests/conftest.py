@@ -54,5 +54,5 @@ def speech():
 @pytest.fixture
 def least_room(monkeypatch):
     """Every buffer whose size is not known ahead starts with room for one item."""
-    monkeypatch.setattr("fsa.algorithms.beam_search.MAX_FIRST_ROOM", 1)
+    monkeypatch.setattr("fsa.search.beam.MAX_FIRST_ROOM", 1)
     monkeypatch.setattr("fsa.algorithms.product.MAX_FIRST_ROOM", 1)

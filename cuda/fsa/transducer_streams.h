@@ -10,7 +10,7 @@
 
 namespace fsa {
 
-// As in fsa/decoding/transducer/logs.py.
+// As in fsa/search/transducer/logs.py.
 enum RnntOutcome { kRnntDone, kRnntBadLogProb, kRnntBadGraphScore, kRnntBadRows, kRnntLogFull, kRnntScratchFull };
 
 struct RnntHeader {
@@ -76,7 +76,7 @@ struct RnntRecord {
   Span<RnntLink> links;
 };
 
-// A row of the table, in the order of `_row` in fsa/decoding/transducer/logs.py.
+// A row of the table, in the order of `_row` in fsa/search/transducer/logs.py.
 class RnntStream {
  public:
   static constexpr int kColumns = 10;

@@ -9,9 +9,6 @@ from collections.abc import Iterable, Mapping, Sequence
 import torch
 from torch import Tensor
 
-from fsa.algorithms.beam_search import intersect_dense_pruned
-from fsa.algorithms.lattice import checked_beam
-from fsa.algorithms.streaming import SearchStream
 from fsa.core.dense import DenseFsaVec, as_dense
 from fsa.core.emissions import check_emissions
 from fsa.core.files import FilePath, naming
@@ -23,6 +20,9 @@ from fsa.decoding.vocabulary import Vocabulary, word_labels
 from fsa.decoding.word_lattice import word_lattices
 from fsa.graphs.boost import boosted
 from fsa.io.saved import load
+from fsa.search.beam import intersect_dense_pruned
+from fsa.search.stream import SearchStream
+from fsa.search.utterances import checked_beam
 from ragged import RaggedTensor, from_tensors
 from ragged.arguments import checked
 from ragged.launch import eager

@@ -5,11 +5,11 @@ import warnings
 import torch
 from torch import Tensor
 
-from fsa.algorithms.beam_search import intersect_dense_pruned
 from fsa.algorithms.shortest_path import shortest_path
 from fsa.core.dense import DenseFsaVec
 from fsa.core.emissions import check_emissions
 from fsa.core.fsa import Fsa
+from fsa.search.beam import intersect_dense_pruned
 from ragged.indexes import MAX_ELEMENTS, as_ints, count_up, first_true
 from ragged.launch import eager
 

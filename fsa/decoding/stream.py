@@ -6,11 +6,11 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from fsa.algorithms.streaming import SearchStream
 from fsa.core.emissions import check_frames
 from fsa.core.fsa import Fsa
 from fsa.decoding.result import Decoding
 from fsa.decoding.vocabulary import Vocabulary
+from fsa.search.stream import SearchStream
 from ragged import RaggedTensor
 from ragged.indexes import gather
 from ragged.launch import eager

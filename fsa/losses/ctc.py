@@ -5,12 +5,12 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
-from fsa.algorithms.lattice import Utterances, checked_beam
 from fsa.core.dense import NetworkOutput, as_dense
 from fsa.core.fsa import Fsa
 from fsa.losses.formats import result_dtype
 from fsa.losses.forward_backward import log_totals
 from fsa.losses.reduction import check_reduction, checked_delay_penalty, reduced
+from fsa.search.utterances import Utterances, checked_beam
 from ragged.arguments import checked
 from ragged.launch import eager
 

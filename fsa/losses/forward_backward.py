@@ -8,9 +8,9 @@ import torch
 from torch import Tensor
 from torch.autograd.function import once_differentiable
 
-from fsa.algorithms.lattice import Utterances
 from fsa.losses.formats import FORMATS, result_dtype
 from fsa.losses.node_graphs import NodeGraphs, node_graphs_of
+from fsa.search.utterances import Utterances
 from ragged.indexes import count_up, materialized, needs_grad
 from ragged.launch import C_NAMES, lanes_for, launch, teams_for
 

@@ -2,11 +2,11 @@
 
 from torch import Tensor
 
-from fsa.algorithms.lattice import Utterances
 from fsa.core.dense import NetworkOutput, as_dense
 from fsa.core.fsa import Fsa
 from fsa.losses.forward_backward import log_totals
 from fsa.losses.viterbi import best_totals
+from fsa.search.utterances import Utterances
 from ragged.launch import eager
 
 

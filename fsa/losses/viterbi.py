@@ -4,7 +4,7 @@ import torch
 from torch import Tensor
 
 from fsa.algorithms.entering import group_entering
-from fsa.algorithms.lattice import Utterances
+from fsa.search.utterances import Utterances
 from ragged import RaggedTensor
 from ragged.indexes import empty_ints, gather, materialized
 from ragged.launch import C_NAMES, lanes_for, launch

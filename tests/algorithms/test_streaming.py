@@ -10,7 +10,7 @@ import torch
 import builds
 import fsa
 from examples import dense, from_text, numbered, random_frames, random_fsa, same
-from fsa.algorithms.streaming import SearchStream
+from fsa.search.stream import SearchStream
 
 pytestmark = pytest.mark.kernels
 

@@ -116,7 +116,7 @@ def loopy(seed, device, vocab_size=4, **options):
 
 @pytest.fixture
 def least_room(monkeypatch):
-    monkeypatch.setattr("fsa.decoding.transducer.logs.FIRST_ROOM", 1)
+    monkeypatch.setattr("fsa.search.transducer.logs.FIRST_ROOM", 1)
 
 
 @pytest.mark.kernels

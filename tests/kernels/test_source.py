@@ -14,7 +14,8 @@ ROOT = Path(__file__).resolve().parents[2]
 SOURCES = sorted([*ROOT.glob("fsa/**/*.py"), *ROOT.glob("ragged/**/*.py")])
 FACTORIES = {"tensor", "as_tensor", "asarray", "empty", "zeros", "ones", "full", "arange", "linspace", "eye"}
 FACTORIES |= {"rand", "randn", "randint", "randperm", "empty_strided", "scalar_tensor", "tril_indices", "triu_indices"}
-FLOORS = ["ragged", *(f"fsa.{name}" for name in ("core", "algorithms", "io", "graphs", "losses", "decoding", "cli"))]
+FOLDERS = ["core", "algorithms", "io", "graphs", "search", "losses", "decoding", "cli"]
+FLOORS = ["ragged", *(f"fsa.{name}" for name in FOLDERS)]
 
 
 def lines_without_device(source):

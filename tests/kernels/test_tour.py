@@ -6,7 +6,7 @@ import torch
 import builds
 import fsa
 from examples import dense, random_frames, random_fsa
-from fsa.algorithms.streaming import SearchStream
+from fsa.search.stream import SearchStream
 from ragged import _native
 from ragged.launch import launcher
 from ragged.ops import sort

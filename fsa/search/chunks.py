@@ -6,11 +6,11 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from fsa.algorithms.beam_search import BeamSearch, Goal
-from fsa.algorithms.lattice import Outcome
-from fsa.algorithms.search_history import Histories, History, Progress
 from fsa.core.attributes import from_arc_map
 from fsa.core.fsa import Fsa, survey_of
+from fsa.search.beam import BeamSearch, Goal
+from fsa.search.history import Histories, History, Progress
+from fsa.search.utterances import Outcome
 from ragged.indexes import check_same_device, first_true
 from ragged.launch import C_NAMES, launch
 

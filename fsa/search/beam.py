@@ -6,10 +6,10 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from fsa.algorithms.lattice import Outcome, Utterances, checked_beam
-from fsa.algorithms.search_history import Histories, Progress, structs
 from fsa.core.dense import DenseFsaVec
 from fsa.core.fsa import Fsa
+from fsa.search.history import Histories, Progress, structs
+from fsa.search.utterances import Outcome, Utterances, checked_beam
 from ragged.indexes import MAX_ELEMENTS, check_size, empty_ints
 from ragged.launch import C_NAMES, eager, lanes_for, launch
 

@@ -11,7 +11,7 @@ from fsa.core.attributes import Origin, carry
 from fsa.core.batch import create_fsa_vec
 from fsa.core.fsa import Fsa, PerArc, assemble
 from fsa.core.structure import Structure
-from fsa.decoding.transducer.logs import Outcome, Table
+from fsa.search.transducer.logs import Outcome, Table
 from ragged import RaggedShape, RaggedTensor
 from ragged.indexes import check_same_device, check_size, empty_ints, gather, needs_grad, splits_from_ids, zero_ints
 from ragged.launch import launch

@@ -6,11 +6,11 @@ import warnings
 import torch
 from torch import Tensor
 
-from fsa.algorithms.lattice import Utterances, checked_beam
 from fsa.core.budget import usable_memory
 from fsa.core.dense import DenseFsaVec
 from fsa.core.fsa import Fsa
 from fsa.core.structure import Structure
+from fsa.search.utterances import Utterances, checked_beam
 from ragged.indexes import MAX_ELEMENTS, count_up, empty_ints, gather, ranges, splits_from_sizes, zero_ints
 from ragged.launch import eager, launch
 from ragged.ops.reduce import sum_rows

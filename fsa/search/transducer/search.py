@@ -7,10 +7,10 @@ import torch
 from torch import Tensor
 
 from fsa.core.fsa import Fsa
-from fsa.decoding.transducer.config import RnntDecodingConfig, checked_count
-from fsa.decoding.transducer.lattices import check_log_probs
-from fsa.decoding.transducer.streams import RnntDecodingStream, RnntDecodingStreams, checked_lengths
 from fsa.graphs.linear import trivial_graph
+from fsa.search.transducer.config import RnntDecodingConfig, checked_count
+from fsa.search.transducer.lattices import check_log_probs
+from fsa.search.transducer.streams import RnntDecodingStream, RnntDecodingStreams, checked_lengths
 from ragged import RaggedShape
 from ragged.indexes import MAX_ELEMENTS, needs_grad, splits_from_sizes
 from ragged.launch import eager

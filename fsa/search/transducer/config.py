@@ -4,7 +4,7 @@ import dataclasses
 import numbers
 import operator
 
-from fsa.algorithms.lattice import checked_beam
+from fsa.search.utterances import checked_beam
 from ragged.indexes import MAX_ELEMENTS
 
 

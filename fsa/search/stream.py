@@ -6,11 +6,11 @@ from collections.abc import Iterator
 import torch
 from torch import Tensor
 
-from fsa.algorithms.beam_search import BeamSearch, Goal
-from fsa.algorithms.chunked_search import ChunkedSearch
-from fsa.algorithms.lattice import Outcome
-from fsa.algorithms.search_history import History
 from fsa.core.fsa import Fsa
+from fsa.search.beam import BeamSearch, Goal
+from fsa.search.chunks import ChunkedSearch
+from fsa.search.history import History
+from fsa.search.utterances import Outcome
 from ragged.indexes import empty_ints, zero_ints
 from ragged.launch import eager, launch
 

@@ -6,9 +6,9 @@ import torch
 from torch import Tensor
 
 from fsa.core.fsa import Fsa
-from fsa.decoding.transducer.config import RnntDecodingConfig, checked_count, checked_limits, checked_sizes
-from fsa.decoding.transducer.lattices import check_log_probs, checked_rows, read_lattices
-from fsa.decoding.transducer.logs import Cursor, Lease, Log, Outcome, Table, larger_room
+from fsa.search.transducer.config import RnntDecodingConfig, checked_count, checked_limits, checked_sizes
+from fsa.search.transducer.lattices import check_log_probs, checked_rows, read_lattices
+from fsa.search.transducer.logs import Cursor, Lease, Log, Outcome, Table, larger_room
 from ragged import RaggedShape
 from ragged.indexes import check_size, empty_ints, materialized
 from ragged.launch import eager, lanes_for, launch

@@ -6,8 +6,8 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from fsa.algorithms.lattice import Outcome
 from fsa.core.structure import Structure
+from fsa.search.utterances import Outcome
 from ragged.indexes import MAX_ELEMENTS, check_size, empty_ints, gather, inverse, ranges, splits_from_ids
 from ragged.launch import launch, words_in
 from ragged.ops.sort import sort_keys_

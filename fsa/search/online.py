@@ -5,12 +5,12 @@ from typing import NamedTuple
 
 from torch import Tensor
 
-from fsa.algorithms.beam_search import BeamSearch, intersect_dense_pruned
-from fsa.algorithms.chunked_search import ChunkedSearch
-from fsa.algorithms.search_history import History
 from fsa.core.dense import DenseFsaVec
 from fsa.core.fsa import Fsa
 from fsa.core.structure import Structure
+from fsa.search.beam import BeamSearch, intersect_dense_pruned
+from fsa.search.chunks import ChunkedSearch
+from fsa.search.history import History
 from ragged.launch import eager
 
 

@@ -1,0 +1,1 @@
+"""Frames against a graph: exact and beam searches, at once or in chunks."""
