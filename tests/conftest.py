@@ -6,14 +6,24 @@ import pytest
 import torch
 
 import builds
+from gpu_sim import Simulator
+from gpu_sim.plugin import Plugin
 
 
 def pytest_addoption(parser):
     parser.addoption("--device", choices=["cpu", "cuda"], help="run only the tests of this device")
     parser.addoption("--emulated", metavar="LIBRARY", help="run kernels on this emulated build")
+    parser.addoption(
+        "--gpu-sim",
+        choices=["ptx", "host"],
+        help="run the cuda tests with no GPU: on the simulator, or faster, with pretended tensors and host kernels",
+    )
 
 
 def pytest_configure(config):
+    if build := config.getoption("--gpu-sim"):
+        config.option.device = "cuda"
+        config.pluginmanager.register(Plugin(Simulator() if build == "ptx" else None))
     count = 8 if config.getoption("--emulated") or config.getoption("--device") == "cuda" else 50
     options = {
         "derandomize": True,

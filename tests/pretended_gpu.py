@@ -1,4 +1,4 @@
-"""CPU tensors that pass for CUDA ones, and refuse what those would. Kernels run on the host build."""
+"""CPU tensors that pass for CUDA ones, and refuse what those would."""
 
 import contextlib
 from unittest import mock
@@ -12,7 +12,10 @@ from torch.utils._pytree import tree_leaves
 from ragged.launch import gpu, launcher
 
 CUDA, CPU = torch.device("cuda", 0), torch.device("cpu")
-_MAY_MIX = ("copy_", "grad", "ctc_loss", "lstm", "gru")  # The last three take lengths on the CPU.
+_MAY_MIX = (
+    *("copy_", "grad", "data", "_has_compatible_shallow_copy_type", "_nested_view_from_jagged"),
+    *("ctc_loss", "lstm", "gru", "_pad_packed_sequence"),  # These take lengths on the CPU.
+)
 _BACKWARDS = ("apply", "apply_boxed")  # Which of them autograd calls depends on its version.
 
 
@@ -20,8 +23,12 @@ def _tensors(values):
     return [each for each in tree_leaves(values) if isinstance(each, Tensor) and each.layout is torch.strided]
 
 
-def _is_on_gpu(tensor):
+def is_on_gpu(tensor):
     return tensor.layout is not torch.strided or hasattr(tensor.untyped_storage(), "is_on_gpu")
+
+
+def _is_meta(device):
+    return not isinstance(device, Tensor) and str(device) == "meta"
 
 
 def _put_on_gpu(values):
@@ -32,51 +39,72 @@ def _put_on_gpu(values):
 
 def _moved(tensor, *args, copy=False, **options):
     device, dtype, *_ = torch._C._nn._parse_to(*args, **options)
-    to_gpu = _is_on_gpu(args[0]) if args and isinstance(args[0], Tensor) else None
-    to_gpu = (_is_on_gpu(tensor) if device is None else device.type == "cuda") if to_gpu is None else to_gpu
+    to_gpu = is_on_gpu(args[0]) if args and isinstance(args[0], Tensor) else None
+    to_gpu = (is_on_gpu(tensor) if device is None else device.type == "cuda") if to_gpu is None else to_gpu
     layout = options.get("memory_format", torch.preserve_format)
-    moved = tensor.to(dtype or tensor.dtype, copy=copy or to_gpu != _is_on_gpu(tensor), memory_format=layout)
+    moved = tensor.to(dtype or tensor.dtype, copy=copy or to_gpu != is_on_gpu(tensor), memory_format=layout)
     return _put_on_gpu(moved) if to_gpu else moved
 
 
-class _Pretence(TorchFunctionMode):
+class Pretence(TorchFunctionMode):
     def __torch_function__(self, function, types, args=(), kwargs=None):
         kwargs = dict(kwargs or {})
         name = function.__self__.__name__ if function.__name__ == "__get__" else function.__name__
-        if name in ("device", "is_cuda", "is_cpu") and args and isinstance(args[0], Tensor):
-            is_cuda = _is_on_gpu(args[0])
+        if name in ("device", "is_cuda", "is_cpu") and args and isinstance(args[0], Tensor) and not args[0].is_meta:
+            is_cuda = is_on_gpu(args[0])
             return {"device": CUDA if is_cuda else CPU, "is_cuda": is_cuda, "is_cpu": not is_cuda}[name]
+        if name == "to" and any(map(_is_meta, (*args[1:], kwargs.get("device")))):
+            return function(*args, **kwargs)
         if name in ("to", "cpu"):
             return _moved(*args, **kwargs) if name == "to" else _moved(*args, CPU)
-        if kwargs.get("device") is not None:
+        if kwargs.get("device") is not None and not _is_meta(kwargs["device"]):
             to_gpu, kwargs["device"] = torch.device(kwargs["device"]).type == "cuda", CPU
             result = function(*args, **kwargs)
+            if to_gpu and kwargs.get("requires_grad"):
+                return _put_on_gpu(result.detach().clone()).requires_grad_()
             return _put_on_gpu(result.clone()) if to_gpu else _moved(result, CPU)
         inputs = _tensors([args, kwargs])
-        if not any(map(_is_on_gpu, inputs)):
+        if not any(map(is_on_gpu, inputs)):
             return function(*args, **kwargs)
         if name in ("numpy", "__array__") and not kwargs.get("force"):
             raise TypeError("a CUDA tensor cannot become a NumPy array")
         if name in ("__getitem__", "__setitem__"):  # Indexes may be on the CPU, and a slice is assigned by copying.
             inputs = [args[0], *(_tensors(args[2:]) if _tensors(args[1]) else [])]
-        if name not in _MAY_MIX and any(x.ndim and not _is_on_gpu(x) for x in inputs):
+        if name not in _MAY_MIX and any(x.ndim and not is_on_gpu(x) for x in inputs):
             raise RuntimeError(f"{name} was given both CUDA and CPU tensors")
         result = function(*args, **kwargs)
         return result if name == "copy_" else _put_on_gpu(result)
 
 
+def run_on_host(kernel, arguments, teams, device):
+    launcher.HOST_KERNELS[kernel](arguments, teams, 1)
+
+
 @contextlib.contextmanager
-def pretended_gpu():
-    def run(kernel, arguments, teams, device):
-        launcher.HOST_KERNELS[kernel](arguments, teams, 1)
+def pretended_gpu(run=run_on_host):
+    """Yields the device. `run` takes the place of `ragged.launch.gpu.run`."""
 
     def in_backward(apply):
         def applied(node, *grads):
-            with _Pretence():
-                return apply(node, *_put_on_gpu(grads))
+            with Pretence():
+                return apply(node, *(grads if getattr(node, "on_cpu", False) else _put_on_gpu(grads)))
 
         return applied
 
+    plain_apply = torch.autograd.Function.apply.__func__
+
+    def tagged(cls, *args, **kwargs):
+        result = plain_apply(cls, *args, **kwargs)
+        for each in _tensors(result):
+            if isinstance(each.grad_fn, BackwardCFunction):
+                each.grad_fn.on_cpu = each.device.type == "cpu"
+        return result
+
     patches = {name: in_backward(apply) for name, apply in vars(BackwardCFunction).items() if name in _BACKWARDS}
-    with mock.patch.object(gpu, "run", run), mock.patch.multiple(BackwardCFunction, **patches), _Pretence():
+    with (
+        mock.patch.object(torch.autograd.Function, "apply", classmethod(tagged)),
+        mock.patch.object(gpu, "run", run),
+        mock.patch.multiple(BackwardCFunction, **patches),
+        Pretence(),
+    ):
         yield torch.device("cuda")  # With no index, as callers write it.
