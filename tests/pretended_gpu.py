@@ -1,6 +1,7 @@
 """CPU tensors that pass for CUDA ones, and refuse what those would."""
 
 import contextlib
+import re
 from unittest import mock
 
 import torch
@@ -17,6 +18,16 @@ _MAY_MIX = (
     *("ctc_loss", "lstm", "gru", "_pad_packed_sequence"),  # These take lengths on the CPU.
 )
 _BACKWARDS = ("apply", "apply_boxed")  # Which of them autograd calls depends on its version.
+# What torch says on a CPU where its CUDA kernels assert. These errors depend on values, which only the device can see.
+_ASSERTS = re.compile(
+    r"(index|Target) -?\d+ is out of bounds|index out of range in self|out of DATA bounds|tried to access index"
+    r"|not in the valid range|Expected idx >= 0|Class values must be|probability tensor contains"
+    r"|repeats can not be negative|allocated size does not match"
+)
+
+
+class DeviceAssert(BaseException):
+    """On a GPU, every later call in the process would fail. No `except Exception` can hide it."""
 
 
 def _tensors(values):
@@ -72,7 +83,13 @@ class Pretence(TorchFunctionMode):
             inputs = [args[0], *(_tensors(args[2:]) if _tensors(args[1]) else [])]
         if name not in _MAY_MIX and any(x.ndim and not is_on_gpu(x) for x in inputs):
             raise RuntimeError(f"{name} was given both CUDA and CPU tensors")
-        result = function(*args, **kwargs)
+        try:
+            result = function(*args, **kwargs)
+        except (IndexError, RuntimeError) as error:
+            has_indexes = any(not x.is_floating_point() and x.ndim for x in _tensors([args[1:] or args, kwargs]))
+            if (has_indexes or name == "multinomial") and _ASSERTS.search(str(error)):
+                raise DeviceAssert(f"{name} would end the CUDA context: {error}") from error
+            raise
         return result if name == "copy_" else _put_on_gpu(result)
 
 
