@@ -4,7 +4,7 @@ TORCH ?= torch==2.13.0
 BIN := .venv/bin
 NATIVE := setup.py $(wildcard cuda/*.* cuda/*/*)
 
-.PHONY: demo test lint docs tutorials bench sanitize dist-check gpu-check clean
+.PHONY: demo test lint docs tutorials bench sanitize dist-check gpu-sim gpu-check clean
 
 demo: .venv/built
 	$(BIN)/fsa demo
@@ -23,7 +23,7 @@ docs: .venv/built .venv/docs
 	@echo "The manual is at build/manual/docs/index.html"
 
 # `make tutorials ONLY=tutorials/01_rows.py` renders one.
-tutorials: .venv/built .venv/docs
+tutorials: .venv/built .venv/tools .venv/docs
 	$(BIN)/python scripts/render_tutorials.py $(ONLY)
 
 bench: .venv/built
@@ -35,9 +35,14 @@ sanitize:
 dist-check:
 	PYTHON=$(PYTHON) TORCH="$(TORCH)" bash scripts/dist_check.sh
 
+# The CUDA tests with no GPU. `make gpu-sim ONLY=tests/losses` runs some.
+gpu-sim: .venv/built .venv/tools
+	OMP_NUM_THREADS=1 $(BIN)/python -m pytest -n auto -rs --gpu-sim=cupy $(or $(ONLY),tests)
+
 # Offline, so it uses PYTHON as it is, which needs a CUDA torch, CuPy, pybind11, pytest, hypothesis and tqdm.
+# `make gpu-check ONLY=marks LOGS=folder` runs one stage, and keeps its log there.
 gpu-check:
-	PYTHON=$(PYTHON) bash scripts/gpu_check.sh
+	PYTHON=$(PYTHON) bash scripts/gpu_check.sh $(if $(LOGS),--logs "$(LOGS)") $(ONLY)
 
 clean:
 	rm -rf .venv build dist *.egg-info ragged/*.so

@@ -23,9 +23,11 @@ checks="-fsanitize=address,undefined,float-cast-overflow -fno-sanitize-recover=a
 CC="gcc $checks" CXX="g++ $checks" CFLAGS=-g1 CXXFLAGS=-g1 "$python" setup.py --quiet build_ext --inplace
 
 left_out=(
-  --ignore=tests/kernels/test_emulated.py  # ThreadSanitizer cannot share a process with AddressSanitizer.
-  --ignore=tests/kernels/test_nvrtc.py  # It compiles for the GPU, and runs nothing.
-  --deselect=tests/test_tutorials.py::test_the_new_kernel_compiles_for_a_gpu  # The same.
+  # These load NVRTC, and try the GPU's build rather than this one.
+  --ignore-glob='tests/kernels/test_simulat*.py'
+  --ignore=tests/kernels/test_{nvrtc,warm}.py
+  --deselect=tests/test_tutorials.py::test_the_new_kernel
+  --deselect='tests/test_tutorials.py::test_it_passes_its_own_checks_and_prints_what_its_page_shows[12_kernel]'
   --ignore=tests/cli/test_transcribe.py  # It downloads a model.
   # The sanitizer reserves terabytes of addresses, and holds on to freed memory.
   --deselect=tests/robustness/test_size.py::test_under_a_cap_on_memory

@@ -5,26 +5,20 @@ import hypothesis
 import pytest
 import torch
 
-import builds
-from gpu_sim import Simulator
-from gpu_sim.plugin import Plugin
+from gpu_sim.plugin import MODES, Plugin
 
 
 def pytest_addoption(parser):
     parser.addoption("--device", choices=["cpu", "cuda"], help="run only the tests of this device")
-    parser.addoption("--emulated", metavar="LIBRARY", help="run kernels on this emulated build")
-    parser.addoption(
-        "--gpu-sim",
-        choices=["ptx", "host"],
-        help="run the cuda tests with no GPU: on the simulator, or faster, with pretended tensors and host kernels",
-    )
+    modes = "; ".join(f"{name}: {meaning}" for name, meaning in MODES.items())
+    parser.addoption("--gpu-sim", choices=MODES, help=f"run the cuda tests with no GPU. {modes}")
 
 
 def pytest_configure(config):
-    if build := config.getoption("--gpu-sim"):
+    if mode := config.getoption("--gpu-sim"):
         config.option.device = "cuda"
-        config.pluginmanager.register(Plugin(Simulator() if build == "ptx" else None))
-    count = 8 if config.getoption("--emulated") or config.getoption("--device") == "cuda" else 50
+        config.pluginmanager.register(Plugin(mode))
+    count = 8 if config.getoption("--device") == "cuda" else 50
     options = {
         "derandomize": True,
         "deadline": None,
@@ -33,8 +27,6 @@ def pytest_configure(config):
     }
     hypothesis.settings.register_profile("seeded", max_examples=count, **options)
     hypothesis.settings.load_profile("seeded")
-    if config.getoption("--emulated"):
-        builds.use_emulated(config.getoption("--emulated"))
 
 
 def pytest_generate_tests(metafunc):

@@ -1,5 +1,6 @@
 """Seeded random inputs. Scores are multiples of 1/1024, so that sums of them are exact."""
 
+import contextlib
 import random
 
 import torch
@@ -9,6 +10,16 @@ import fsa
 
 def ints(data, device="cpu"):
     return torch.tensor(data, dtype=torch.int32, device=device)
+
+
+@contextlib.contextmanager
+def host_threads(count):
+    before = torch.get_num_threads()
+    torch.set_num_threads(count)
+    try:
+        yield
+    finally:
+        torch.set_num_threads(before)
 
 
 def random_fsa(seed, device="cpu", *, states=6, density=2.5, labels=(1, 2, 3), cyclic=False, spread=1, aux=None):

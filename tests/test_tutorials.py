@@ -10,6 +10,7 @@ import sys
 import pytest
 import torch
 
+from gpu_sim import added_header, build
 from processes import ROOT
 from ragged.launch import gpu, launcher, signature
 
@@ -67,12 +68,10 @@ def test_every_page_is_listed_and_every_picture_is_shown_described_and_small():
 def new_kernel(monkeypatch):
     """The kernel tutorial's variables, with its header and host build made known to the launcher."""
     names = run(FOLDER / "12_kernel.py")[0]
-    headers = {**signature._headers(), "ragged/unit_length.h": names["HEADER"]}
-    monkeypatch.setattr(signature, "_headers", lambda: headers)
-    monkeypatch.setattr(signature, "_structs", signature._structs.__wrapped__)
     host = functools.partial(names["host"].run, b"UnitLength<float>")
     monkeypatch.setitem(launcher.HOST_KERNELS, "UnitLength<float>", host)
-    return names
+    with added_header(names["HEADER"]):
+        yield names
 
 
 def test_the_new_kernel_runs_through_the_launcher_as_the_tutorial_says(new_kernel):
@@ -83,6 +82,5 @@ def test_the_new_kernel_runs_through_the_launcher_as_the_tutorial_says(new_kerne
 @pytest.mark.skipif(sys.platform != "linux", reason="needs NVRTC")
 @pytest.mark.parametrize("kernel", ["UnitLength<float>", "UnitLength<double>"])
 def test_the_new_kernel_compiles_for_a_gpu(new_kernel, kernel):
-    compiled = runpy.run_path(str(ROOT / "tests/kernels/test_nvrtc.py"))["compiled"]
-    ptx, _ = compiled(signature.cuda_source(kernel, gpu.TEAM_SIZE), "sm_80")
+    ptx = build.ptx_file(signature.cuda_source(kernel, gpu.TEAM_SIZE), "sm_80").read_text()
     assert f"fsa_kernel_param_0[{launcher.packer(kernel).size}]" in ptx

@@ -2,8 +2,8 @@
 # # 12. Writing a kernel, once, for CPU and GPU
 #
 # We add an operation that scales each row to unit length. It could be made of `sum` and `/`, which gives us something
-# to check against, but a kernel does it in one launch. This tutorial needs a C++ compiler, and unlike the others it
-# uses the library's internals, which may change.
+# to check against, but a kernel does it in one launch. This tutorial needs Linux on x86-64, a C++ compiler and the
+# tools of `make test`. Unlike the others it uses the library's internals, which may change.
 #
 # ## Think in teams
 #
@@ -17,6 +17,7 @@
 import ctypes
 import struct
 import subprocess
+import sys
 import tempfile
 from pathlib import Path
 
@@ -74,35 +75,32 @@ REGISTER(UnitLength<double>);
 #
 # ## Compile it
 #
-# `team/team.h` chooses what a team is. We build the same text twice: as the CPU runs it, and *emulated*, where a team
-# is three real threads with real barriers. The second behaves as a small GPU would.
+# `team/team.h` chooses what a team is. An ordinary C++ compiler gets the CPU's team of one.
 
 # %%
 ENTRY = """
 #include "ragged/unit_length.h"
 extern "C" __attribute__((visibility("default")))
 void run(const char* kernel, const char* arguments, int teams, int threads) {
-#ifndef FSA_EMULATED
   std::atomic<bool> stopped = false;
   fsa::Watch watch(stopped, nullptr);  // The host build needs one. The library's listens for Ctrl-C.
-#endif
   fsa::kernel_table().at(kernel).run(arguments, teams, threads);
 }
 """
 
 
-def build(header, *flags):
+def build(header):
     with tempfile.TemporaryDirectory() as folder:
         files = {**_native.kernel_text(), "ragged/unit_length.h": header, "entry.cc": ENTRY}  # The library's headers.
         for name, text in files.items():
             Path(folder, name).parent.mkdir(exist_ok=True)
             Path(folder, name).write_text(text)
-        compiler = ["c++", "-std=c++17", "-shared", "-fPIC", "-pthread", "-fvisibility=hidden", "-I.", *flags]
+        compiler = ["c++", "-std=c++17", "-shared", "-fPIC", "-fvisibility=hidden", "-I."]
         subprocess.run([*compiler, "entry.cc", "-o", "kernel.so"], cwd=folder, check=True)
         return ctypes.CDLL(str(Path(folder, "kernel.so")))
 
 
-host, emulated = build(HEADER), build(HEADER, "-DFSA_EMULATED")
+host = build(HEADER)
 
 # %% [markdown]
 # ## Run it
@@ -120,25 +118,60 @@ def run(library, splits, values):
     return out, norms
 
 
-def show(name, library):
-    out, _ = run(library, rows.row_splits(), rows.values)
+def show(name, out):
     print(f"{name:<9}", [[round(x, 2) for x in row] for row in rows.with_values(out).tolist()])
     return out
 
 
 rows = ragged.RaggedTensor([[3.0, 4.0], [], [1.0, -1.0, 1.0, -1.0], [0.0]])
 expected = torch.cat([torch.nn.functional.normalize(row, dim=0) for row in rows.unbind()])
-assert torch.allclose(show("host", host), expected)
-assert torch.allclose(show("emulated", emulated), expected)
+assert torch.allclose(show("host", run(host, rows.row_splits(), rows.values)[0]), expected)
 
 # %% [markdown]
-# Why emulate? Leave out the `reduce`, and each worker divides by the norm of its own share. The CPU cannot notice, as
-# its one worker has the whole row. The emulated team shows the bug that a GPU would have.
+# ## Run it as a GPU would
+#
+# Inside the library, `launch` fills in the struct. It reads the fields' names and types from the header, and checks
+# each tensor's dtype, device and contiguity. Given CUDA tensors, it compiles the same text with NVRTC, NVIDIA's
+# compiler. With no GPU, the tests' [simulator](../docs/gpu-simulator.md) runs that code as 256 threads to a team.
+
+# %%
+sys.path.append(str(Path(pictures.__file__).resolve().parents[1] / "tests"))
+from gpu_sim import KernelFault, Simulator, added_header
+from ragged.launch import C_NAMES, launch
+
+
+def run_in_the_library(splits, values):
+    values = values.contiguous()
+    norms, out = values.new_empty(len(splits) - 1), torch.empty_like(values)
+    kernel = f"UnitLength<{C_NAMES[values.dtype]}>"
+    launch(kernel, values.device, len(norms), splits=splits, values=values, norms=norms, out=out)
+    return out, norms
+
+
+def simulate(header):
+    with added_header(header), Simulator().gpu() as device:
+        return run_in_the_library(rows.row_splits().to(device), rows.values.to(device))[0].cpu()
+
+
+assert torch.allclose(show("simulated", simulate(HEADER)), expected)
+
+# %% [markdown]
+# Why simulate? Leave out the `reduce`, and each worker divides by the norm of its own share. The CPU cannot notice, as
+# its one worker has the whole row. The simulator shows the bug that a GPU would have.
 
 # %%
 broken = HEADER.replace("squares = team.reduce(squares, Plus());", "")
-assert torch.allclose(show("host", build(broken)), expected)
-assert not torch.allclose(show("emulated", build(broken, "-DFSA_EMULATED")), expected)
+assert torch.allclose(show("host", run(build(broken), rows.row_splits(), rows.values)[0]), expected)
+assert not torch.allclose(show("simulated", simulate(broken)), expected)
+
+# %% [markdown]
+# It also checks every access to memory. Let all the workers write the norm, and it reports a race.
+
+# %%
+try:
+    simulate(HEADER.replace("if (team.rank == 0) norms", "norms"))
+except KernelFault as fault:
+    print(str(fault).splitlines()[1].partition(":")[0])
 
 # %% [markdown]
 # ## Give it a gradient
@@ -170,36 +203,19 @@ assert torch.autograd.gradcheck(UnitLength.apply, (rows.row_splits(), values))
 # %% [markdown]
 # ## Add it to the library
 #
-# Inside the library, `build` and `run` are done for you.
-#
 # 1. Save the header, unchanged, as `cuda/ragged/unit_length.h`.
 # 2. Add `#include "ragged/unit_length.h"` to `cuda/units/ragged.cc`.
-# 3. Put the `Function` in `ragged/ops/unit_length.py`, with this in place of `run`. The launcher reads the fields'
-#    names and types from the header, and checks each tensor's dtype, device and contiguity.
-
-# %%
-from ragged.launch import C_NAMES, launch
-
-
-def run_in_the_library(splits, values):
-    values = values.contiguous()
-    norms, out = values.new_empty(len(splits) - 1), torch.empty_like(values)
-    kernel = f"UnitLength<{C_NAMES[values.dtype]}>"
-    launch(kernel, values.device, len(norms), splits=splits, values=values, norms=norms, out=out)
-    return out, norms
-
-
-# %% [markdown]
+# 3. Put the `Function` in `ragged/ops/unit_length.py`, with `run_in_the_library` in place of `run`.
 # 4. Add a method to `ragged/methods/within_rows.py`, which refuses what the kernel cannot take, such as integers or
 #    dense dimensions.
 # 5. Write a test that takes the `device` fixture and has the `kernels` mark, and call the method from
-#    `tests/kernels/test_tour.py`.
+#    `tests/kernels/test_tour.py`, in each dtype.
 # 6. Run `make test`. It rebuilds the extension, compiles the kernel for two generations of GPU, and runs your test on
-#    the emulated team under ThreadSanitizer, which finds races.
+#    the simulator.
 #
 # There is no step for the GPU. The extension holds the header's text, and the first time that `launch` is given CUDA
 # tensors, NVRTC compiles that text with a thread block for a team. `make gpu-check` runs the tests there.
 #
 # A team for each row wastes most of a block on short rows. Once a kernel works, share its work more evenly, as in
-# [tutorial 4](04_parallel.md): [the architecture](../docs/architecture.md#one-kernel-text-three-builds) lists the
+# [tutorial 4](04_parallel.md): [the architecture](../docs/architecture.md#one-kernel-text-two-builds) lists the
 # primitives that do so.

@@ -64,7 +64,6 @@ REGISTER(ScanRows<int, Plus>);
 REGISTER(ScanRows<int64, Plus>);
 REGISTER(ScanRows<float, Plus>);
 REGISTER(ScanRows<double, Plus>);
-REGISTER(ScanRows<float, Times>);
 REGISTER(ScanRows<double, Times>);
 
 }  // namespace fsa

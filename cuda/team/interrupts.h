@@ -4,7 +4,7 @@
 
 #include "team/prelude.h"
 
-#if defined(__CUDACC_RTC__) || defined(FSA_EMULATED)
+#ifdef __CUDACC_RTC__
 namespace fsa {
 KERNEL void interruption_point() {}
 }  // namespace fsa

@@ -9,9 +9,9 @@
 #define KERNEL inline
 #endif
 
-#ifdef FSA_EMULATED
-#include <assert.h>
-#define CHECK_BOUNDS(condition) assert(condition)
+// The GPU simulator's strict build checks every index into a Span.
+#ifdef FSA_CHECK_BOUNDS
+#define CHECK_BOUNDS(condition) (condition) ? void() : __trap()
 #else
 #define CHECK_BOUNDS(condition)
 #endif

@@ -1,4 +1,4 @@
-// The table of kernel instantiations in a host or emulated build.
+// The table of kernel instantiations in the host build.
 #pragma once
 
 #include <map>

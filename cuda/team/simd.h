@@ -7,7 +7,7 @@
 
 #include "team/team.h"
 
-#if defined(__CUDACC_RTC__) || defined(FSA_EMULATED)
+#ifdef __CUDACC_RTC__
 #define SIMD_LOOP
 #else
 #define SIMD_LOOP _Pragma("omp simd")
@@ -59,7 +59,7 @@ KERNEL float simd_log(float x) {
 
 }  // namespace fsa
 
-#if defined(__x86_64__) && !defined(__CUDACC_RTC__) && !defined(FSA_EMULATED)
+#if defined(__x86_64__) && !defined(__CUDACC_RTC__)
 #define FSA_X86_HOST
 #include <stdlib.h>
 

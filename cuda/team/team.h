@@ -1,4 +1,4 @@
-// A team is a group of workers that run one kernel together. Every build gives the same interface:
+// A team is a group of workers that run one kernel together. Both builds give the same interface:
 //
 //   index, count        which team this is, and how many were launched
 //   lane                a number that no team running at the same time has: it picks scratch memory
@@ -18,17 +18,11 @@
 #include "team/interrupts.h"
 #include "team/prelude.h"
 
-#if defined(__CUDACC_RTC__)
-#include "team/cuda_team.h"
-#elif defined(FSA_EMULATED)
-#include "team/emulated_team.h"
-#else
-#include "team/host_team.h"
-#endif
-
 #ifdef __CUDACC_RTC__
+#include "team/cuda_team.h"
 #define REGISTER(...)
 #else
+#include "team/host_team.h"
 #include "team/registry.h"
 #endif
 

@@ -1,4 +1,4 @@
-// Instantiates the kernels of algorithms on automata, for the host build and for the emulated one.
+// Instantiates the kernels of algorithms on automata for the host build.
 #include "fsa/connect.h"
 #include "fsa/entering.h"
 #include "fsa/intersect.h"

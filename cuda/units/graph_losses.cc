@@ -1,3 +1,3 @@
-// Instantiates the kernels of losses over graphs, for the host build and for the emulated one.
+// Instantiates the kernels of losses over graphs for the host build.
 #include "losses/forward_backward.h"
 #include "losses/viterbi.h"

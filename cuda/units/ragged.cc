@@ -1,4 +1,4 @@
-// Instantiates the kernels of ragged tensors, for the host build and for the emulated one.
+// Instantiates the kernels of ragged tensors for the host build.
 #include "ragged/gather.h"
 #include "ragged/ranges.h"
 #include "ragged/reduce.h"

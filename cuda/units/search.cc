@@ -1,4 +1,4 @@
-// Instantiates the kernels of searches over frames, for the host build and for the emulated one.
+// Instantiates the kernels of searches over frames for the host build.
 #include "fsa/align.h"
 #include "fsa/beam_search.h"
 #include "fsa/intersect_dense.h"

@@ -1,4 +1,4 @@
-// Instantiates the kernels of the transducer losses, for the host build and for the emulated one.
+// Instantiates the kernels of the transducer losses for the host build.
 #include "losses/swoosh.h"
 #include "losses/transducer_additive.h"
 #include "losses/transducer_joint.h"

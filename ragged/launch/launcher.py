@@ -12,10 +12,8 @@ from ragged.launch.signature import fields_of
 
 CPU = torch.device("cpu")
 
-# The tests of the emulated build replace these three.
 HOST_KERNELS: dict[str, Callable[[bytes, int, int], None]] = dict(_native.host_kernels())
 ITEMS_PER_TEAM = {"cpu": 1 << 15, "cuda": 1 << 11}
-host_threads = torch.get_num_threads
 
 
 def teams_for(items: int, device: torch.device) -> int:
@@ -25,7 +23,7 @@ def teams_for(items: int, device: torch.device) -> int:
 
 def lanes_for(teams: int, device: torch.device) -> int:
     """How many of `teams` teams may run at once, and so need scratch memory of their own."""
-    return min(teams, host_threads()) if device == CPU else teams
+    return min(teams, torch.get_num_threads()) if device == CPU else teams
 
 
 @cache
@@ -43,7 +41,7 @@ def launch(kernel: str, device: torch.device, teams: int, /, **arguments: Any) -
     if teams == 0:
         return
     if device == CPU:
-        HOST_KERNELS[kernel](packed, teams, host_threads())
+        HOST_KERNELS[kernel](packed, teams, torch.get_num_threads())
     elif device.type == "cuda":
         gpu.run(kernel, packed, teams, device)
     else:

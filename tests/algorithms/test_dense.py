@@ -7,10 +7,9 @@ import torch
 from torch.testing import assert_close
 from torch.utils._python_dispatch import TorchDispatchMode
 
-import builds
 import fsa
 import oracle
-from examples import dense, ints, numbered, random_frames, random_fsa, same
+from examples import dense, host_threads, ints, numbered, random_frames, random_fsa, same
 from ragged.launch import launcher
 
 pytestmark = pytest.mark.kernels
@@ -109,18 +108,16 @@ def test_a_lattice_is_the_same_alone_in_a_batch_and_on_every_build(device):
     log_probs = random_frames(2, 5, 64, 3).log_softmax(-1)
     together = search(graph.to(device), log_probs.to(device), durations)
     for threads in (1, 3):
-        with builds.host(threads):
+        with host_threads(threads):
             assert same(search(graph, log_probs, durations), together)
     for i, duration in enumerate(durations):
-        with builds.host():
-            assert same(search(graph, log_probs[i : i + 1], [duration])[0], together[i])
+        assert same(search(graph, log_probs[i : i + 1], [duration])[0], together[i])
     assert together.num_arcs > sum(durations) + 50
 
 
 def test_a_search_that_runs_out_of_room_resumes_with_the_same_result(device, request):
     graph, log_probs = looped(1, device, states=60, density=5), random_frames(2, 3, 45, 3, device=device)
-    with builds.host():
-        expected = search(graph.to("cpu"), log_probs.cpu(), [45, 2, 30])
+    expected = search(graph.to("cpu"), log_probs.cpu(), [45, 2, 30])
     request.getfixturevalue("least_room")
     assert same(search(graph, log_probs, [45, 2, 30]), expected)
 
@@ -144,7 +141,7 @@ def test_launches_and_waits_do_not_grow_with_the_frames(device, monkeypatch):
         names, log_probs = [], random_frames(2, 2, frames, 3, device=device)
         monkeypatch.setattr(launcher, "packer", lambda kernel: names.append(kernel) or packer(kernel))
         monkeypatch.setattr(torch.Tensor, "tolist", lambda tensor: names.append("tolist") or tolist(tensor))
-        with builds.host(), Operations(names):
+        with Operations(names):
             best = fsa.shortest_path(search(graph, log_probs, [frames, frames // 2]))
         assert best.num_arcs == frames + frames // 2 + 2
         return names

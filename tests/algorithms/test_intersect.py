@@ -1,7 +1,6 @@
 import pytest
 import torch
 
-import builds
 import fsa
 import oracle
 from examples import ints, numbered, random_fsa, same
@@ -49,8 +48,7 @@ def test_intersect_device_treats_zero_as_a_label_and_grows_its_room(device, seed
 @pytest.mark.kernels
 def test_cyclic_inputs_give_the_same_result_on_every_build(device):
     a, b = (random_fsa(seed, states=12, density=8, cyclic=True) for seed in (0, 1))
-    with builds.host():
-        expected = fsa.intersect(a, b)
+    expected = fsa.intersect(a, b)
     assert same(fsa.intersect(a.to(device), b.to(device)), expected)
     a_best, b_best = oracle.best_by_labels(a, 3), oracle.best_by_labels(b, 3)
     assert oracle.best_by_labels(expected, 3) == {key: a_best[key] + b_best[key] for key in a_best if key in b_best}

@@ -7,7 +7,6 @@ import random
 import pytest
 import torch
 
-import builds
 import fsa
 from examples import dense, from_text, numbered, random_frames, random_fsa, same
 from fsa.search.stream import SearchStream
@@ -24,9 +23,8 @@ def looped(seed, device, scale=0.7):
 
 
 def offline(graph, log_probs, beams=BEAMS, allow_partial=True):
-    with builds.host():
-        frames = dense(log_probs[None].cpu(), [len(log_probs)])
-        return fsa.intersect_dense_pruned(graph.to("cpu"), frames, *beams, allow_partial=allow_partial)
+    frames = dense(log_probs[None].cpu(), [len(log_probs)])
+    return fsa.intersect_dense_pruned(graph.to("cpu"), frames, *beams, allow_partial=allow_partial)
 
 
 def best_arcs(lattice):
@@ -144,16 +142,15 @@ def test_a_stream_that_loses_every_path_ends_empty(device):
 def test_memory_stays_flat():
     graph, log_probs = looped(1, "cpu"), random_frames(0, 100, 2000)
     held = {}
-    with builds.host():
-        for keep_lattice in (False, True):
-            stream = SearchStream(graph, *BEAMS, keep_lattice=keep_lattice)
-            for count in range(1, 101):
-                stream.feed(log_probs)
-                if count % 10 == 0:
-                    stream.partial()
-                    held[keep_lattice, count] = bytes_held(stream)
-        assert held[False, 100] < 1.5 * held[False, 10]
-        assert held[True, 100] < 300 * stream.finish().num_arcs < 100 * log_probs.nbytes / 4
+    for keep_lattice in (False, True):
+        stream = SearchStream(graph, *BEAMS, keep_lattice=keep_lattice)
+        for count in range(1, 101):
+            stream.feed(log_probs)
+            if count % 10 == 0:
+                stream.partial()
+                held[keep_lattice, count] = bytes_held(stream)
+    assert held[False, 100] < 1.5 * held[False, 10]
+    assert held[True, 100] < 300 * stream.finish().num_arcs < 100 * log_probs.nbytes / 4
 
 
 def test_a_refused_chunk_names_its_fault_and_changes_nothing(device):

@@ -7,10 +7,9 @@ import numpy as np
 import pytest
 import torch
 
-import builds
 import fsa
 import oracle
-from examples import dense, same
+from examples import dense, host_threads, same
 from fsa.cli.corpus import Emissions
 from fsa.cli.demo import DATA
 from fsa.cli.main import main
@@ -24,8 +23,7 @@ def search(graph, clips):
 @pytest.fixture(scope="module")
 def graph_file(tmp_path_factory):
     path = tmp_path_factory.mktemp("graph") / "graph.pt"
-    with builds.host():
-        fsa.save(fsa.compile_hlg(DATA / "tokens.txt", DATA / "en-20k.arpa.gz"), path)
+    fsa.save(fsa.compile_hlg(DATA / "tokens.txt", DATA / "en-20k.arpa.gz"), path)
     return path
 
 
@@ -40,7 +38,7 @@ def test_the_word_error_rate(device, speech, graph_file, capsys):
 @pytest.mark.kernels
 def test_a_real_lattice_is_the_same_alone_in_a_batch_and_on_every_build(device, graph_file):
     clips = [frames[:70] for _, frames in Emissions(DATA / "emissions.npz")][:3]
-    with builds.host(threads=1):
+    with host_threads(1):
         graph = fsa.load(graph_file)
         alone = [search(graph, [clip])[0] for clip in clips]
     together = search(graph.to(device), clips)

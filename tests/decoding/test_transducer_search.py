@@ -7,10 +7,9 @@ import random
 import pytest
 import torch
 
-import builds
 import fsa
 import oracle
-from examples import from_text, numbered, random_fsa, same
+from examples import from_text, host_threads, numbered, random_fsa, same
 
 WIDE = {"beam": math.inf, "max_states": 10**12, "max_contexts": 10**12}
 
@@ -170,7 +169,7 @@ def test_ties_break_alike_in_any_batch_and_build(device):
     found = search(device, 5)
     assert found.num_arcs > 6
     for threads in (1, 3):
-        with builds.host(threads):
+        with host_threads(threads):
             assert same(found, search("cpu", threads))
 
 

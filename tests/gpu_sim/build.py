@@ -17,6 +17,7 @@ ROOT = Path(__file__).resolve().parents[2]
 NATIVE = Path(__file__).resolve().parent / "native"
 CACHE = Path(os.environ.get("FSA_GPU_SIM_CACHE", ROOT / "build" / "gpu-sim"))
 NVRTC_OPTIONS = (*gpu.OPTIONS, "-ftz=true", "--device-as-default-execution-space")  # CuPy adds the last two.
+LOG_FOLLOWS = "\n// NVRTC's log:"
 _KERNEL_FLAGS = ("-w", "-ffp-contract=off", "-fno-strict-aliasing")
 
 
@@ -44,28 +45,29 @@ def library(source: str, language: str, *flags: str) -> Path:
     return _cached(".so", (source, compiler, flags, (NATIVE / "runtime.h").read_text()), make)
 
 
-def compiled(source: str, *options: str) -> tuple[str, str]:
-    """The PTX that NVRTC makes of a kernel's text, and its log."""
+def _nvrtc(source: str, options: tuple[str, ...]) -> str:
     from cupy.cuda import nvrtc
 
     program = nvrtc.createProgram(source, "kernel.cu", (), ())
     try:
-        nvrtc.compileProgram(program, (*NVRTC_OPTIONS, *options))
-        return nvrtc.getPTX(program).decode(), nvrtc.getProgramLog(program)
+        nvrtc.compileProgram(program, options)
+        log = nvrtc.getProgramLog(program)
+        return nvrtc.getPTX(program).decode() + LOG_FOLLOWS + "".join(f"\n// {line}" for line in log.splitlines())
     except nvrtc.NVRTCError:
         raise SyntaxError(nvrtc.getProgramLog(program)) from None
     finally:
         nvrtc.destroyProgram(program)
 
 
-def ptx_file(source: str) -> Path:
+def ptx_file(source: str, arch: str) -> Path:
+    """What NVRTC makes of a kernel, followed by its log as comments. For "sm_90", but not "compute_90", ptxas runs."""
     from cupy.cuda import nvrtc
 
-    key = source, NVRTC_OPTIONS, nvrtc.getVersion()
-    return _cached(".ptx", key, lambda path: path.write_text(compiled(source, "-arch=compute_90")[0]))
+    options = (*NVRTC_OPTIONS, f"-arch={arch}", "--ptxas-options=-v")
+    return _cached(".ptx", (source, options, nvrtc.getVersion()), lambda path: path.write_text(_nvrtc(source, options)))
 
 
-def kernel_library(source: str, timed: bool, optimized: bool) -> Path:
+def kernel_library(ptx: Path, timed: bool, optimized: bool) -> Path:
     """Most tests are short, so for them compiling quickly beats running quickly."""
-    translated = ptx2c.translate(ptx_file(source).read_text(), timed)
+    translated = ptx2c.translate(ptx.read_text(), timed)
     return library(translated, "c", "-O1" if optimized else "-O0", *_KERNEL_FLAGS)

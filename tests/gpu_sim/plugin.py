@@ -12,12 +12,18 @@ from gpu_sim.costs import counting
 from gpu_sim.simulator import KernelFault, Simulator
 from pretended_gpu import pretended_gpu
 
+MODES = {
+    "ptx": "the code that a GPU gets",
+    "cupy": "the same, with each launch also sent through CuPy",
+    "strict": "with small teams and tiles, and every index checked",
+    "host": "pretended CUDA tensors and host kernels, which is fastest",
+}
+
 
 class Plugin:
-    def __init__(self, simulator: Simulator | None) -> None:
-        """With no simulator, tensors are pretended and kernels run on the host build."""
-        self.simulator = simulator or Simulator()
-        self.gpu = simulator.gpu if simulator else pretended_gpu
+    def __init__(self, mode: str) -> None:
+        self.simulator = Simulator(strict=mode == "strict", through_cupy=mode == "cupy")
+        self.gpu = pretended_gpu if mode == "host" else self.simulator.gpu
         self.totals: Counter[str] = Counter()
         self.kernels: set[str] = set()
 

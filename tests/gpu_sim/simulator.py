@@ -2,27 +2,29 @@
 
 import contextlib
 import ctypes
-import os
 import platform
 import sys
-from collections.abc import Iterable, Iterator
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from functools import cache
+from pathlib import Path
 from typing import NamedTuple
+from unittest import mock
 
 import numpy as np
 import pytest
 import torch
 
 from gpu_sim import build, driver
-from gpu_sim.reach import Extent, reachable
+from gpu_sim.reach import reachable
 from pretended_gpu import pretended_gpu
-from ragged.launch import gpu, signature
+from ragged.launch import gpu, launcher, signature
 
 IS_SUPPORTED = (sys.platform, platform.machine()) == ("linux", "x86_64")
 needs_simulator = pytest.mark.skipif(not IS_SUPPORTED, reason="the GPU simulator needs Linux on x86-64")
 
+# Two warps to a team, and tiles so small that even tiny inputs span teams.
+STRICT_TEAM, STRICT_TILE = 64, 13
 ORDERS = ("forward", "reverse", "random")
 # As `Stats` in native/runtime.cc.
 STATS = ("barriers", "shuffles", "loads", "stores", "atomics", "shared", "misses", "instructions", "cycles")
@@ -52,17 +54,35 @@ def _runtime() -> ctypes.CDLL:
 
 
 @cache
-def _loaded(source: str, timed: bool, optimized: bool) -> ctypes.CDLL:
-    return ctypes.CDLL(str(build.kernel_library(source, timed, optimized)))
+def _loaded(ptx: Path, timed: bool, optimized: bool) -> ctypes.CDLL:
+    return ctypes.CDLL(str(build.kernel_library(ptx, timed, optimized)))
 
 
-_source = cache(signature.cuda_source)
+@cache
+def _ptx_of(kernel: str, strict: bool) -> Path:
+    if strict:
+        return build.ptx_file("#define FSA_CHECK_BOUNDS\n" + signature.cuda_source(kernel, STRICT_TEAM), "compute_90")
+    return build.ptx_file(signature.cuda_source(kernel, gpu.TEAM_SIZE), "sm_90")  # test_nvrtc.py makes the same files.
+
+
+@contextlib.contextmanager
+def added_header(text: str) -> Iterator[None]:
+    """Lets `launch` run the kernels of a header that is not in the extension, on the simulator only."""
+    headers = {**signature._headers(), "added.h": text}
+    caches = signature._structs, signature.fields_of, launcher.packer, _ptx_of
+    with contextlib.ExitStack() as stack:
+        for each in caches:
+            each.cache_clear()
+            stack.callback(each.cache_clear)
+        stack.enter_context(mock.patch.object(signature, "_headers", lambda: headers))
+        yield
 
 
 @dataclass
 class Simulator:
     """Within `with Simulator().gpu() as device`, tensors pass for CUDA ones, and their kernels run as PTX."""
 
+    strict: bool = False  # In place of the build that a GPU gets: small teams and tiles, and every index checked.
     races: bool = True  # Check every access for a race.
     order: str = "random"  # In which threads run between barriers: one of ORDERS.
     preempt: int = 0  # Also switch threads at one access in so many.
@@ -74,28 +94,18 @@ class Simulator:
 
     @contextlib.contextmanager
     def gpu(self) -> Iterator[torch.device]:
-        with pretended_gpu(self.run) as device:
+        tiles = {"cuda": STRICT_TILE} if self.strict else {}
+        with pretended_gpu(self.run) as device, mock.patch.dict(launcher.ITEMS_PER_TEAM, tiles):
             yield device
-
-    def source_of(self, kernel: str) -> str:
-        return _source(kernel, gpu.TEAM_SIZE)
-
-    def prepare(self, kernels: Iterable[str]) -> None:
-        """Build these side by side, rather than each on its first launch."""
-        _runtime()
-        with ThreadPoolExecutor(min(len(os.sched_getaffinity(0)), 8)) as pool:
-            list(pool.map(lambda kernel: _loaded(self.source_of(kernel), self.timed, self.optimized), kernels))
 
     def run(self, kernel: str, arguments: bytes, teams: int, device: torch.device) -> None:
         """Stands in for `ragged.launch.gpu.run`."""
         if self.through_cupy:
             driver.check_launch(kernel, arguments, teams, device)
-        self.run_source(kernel, self.source_of(kernel), arguments, teams, reachable(kernel, arguments))
-
-    def run_source(self, kernel: str, source: str, arguments: bytes, teams: int, extents: list[Extent]) -> None:
-        """Run the `fsa_kernel` of a translation unit, which may touch only the memory of `extents`."""
-        runtime, library = _runtime(), _loaded(source, self.timed, self.optimized)
-        settings = _Settings(gpu.TEAM_SIZE, ORDERS.index(self.order), self.races, self.timed, self.preempt)
+        ptx, extents = _ptx_of(kernel, self.strict), reachable(kernel, arguments)
+        runtime, library = _runtime(), _loaded(ptx, self.timed, self.optimized)
+        threads = STRICT_TEAM if self.strict else gpu.TEAM_SIZE
+        settings = _Settings(threads, ORDERS.index(self.order), self.races, self.timed, self.preempt)
         bounds = np.array([(address, address + size) for address, size in extents], np.uint64)
         stats = np.zeros(teams, [(name, np.uint64) for name in STATS])
         shared_bytes = ctypes.c_uint64.in_dll(library, "shared_bytes")
@@ -106,4 +116,4 @@ class Simulator:
         self.launches.append(Launch(kernel, stats))
         if found := report.decode().splitlines():
             self.faults.append(f"{kernel}: {found[0]}")
-            raise KernelFault("\n".join([f"faults in {kernel}, at lines of {build.ptx_file(source)}:", *found[:10]]))
+            raise KernelFault("\n".join([f"faults in {kernel}, at lines of {ptx}:", *found[:10]]))

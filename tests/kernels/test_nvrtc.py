@@ -10,36 +10,22 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 import torch
 
+from gpu_sim import build
 from ragged import _native
 from ragged.launch import gpu, launcher, signature
 
 KERNELS = _native.host_kernels()
-CUPY_ADDS = ("-ftz=true", "--device-as-default-execution-space")
 MAX_ARGUMENT_BYTES = 4096
 MAY_SPILL = {"AdditiveScores<double>"}  # Cold: transducers train in float32.
 
 
-def compiled(source, arch):
-    """The PTX, and the log of assembling it for `arch`."""
-    from cupy.cuda import nvrtc
-
-    program = nvrtc.createProgram(source, "kernel.cu", (), ())
-    try:
-        nvrtc.compileProgram(program, (*gpu.OPTIONS, *CUPY_ADDS, f"-arch={arch}", "--ptxas-options=-v"))
-        return nvrtc.getPTX(program).decode(), nvrtc.getProgramLog(program)
-    except nvrtc.NVRTCError:
-        pytest.fail(nvrtc.getProgramLog(program))
-    finally:
-        nvrtc.destroyProgram(program)
-
-
 @pytest.fixture(scope="module")
 def builds(request):
-    """(kernel, arch) -> a future of `compiled`, for the selected tests. NVRTC runs without the GIL."""
+    """(kernel, arch) -> a future of its PTX file, for the selected tests. NVRTC runs without the GIL."""
     cases = [item.callspec.params for item in request.session.items if "builds" in getattr(item, "fixturenames", ())]
     pool = ThreadPoolExecutor(min(len(os.sched_getaffinity(0)), 8))
     yield {
-        (kernel, arch): pool.submit(compiled, signature.cuda_source(kernel, gpu.TEAM_SIZE), arch)
+        (kernel, arch): pool.submit(build.ptx_file, signature.cuda_source(kernel, gpu.TEAM_SIZE), arch)
         for kernel, arch in ((case["kernel"], case["arch"]) for case in cases)
     }
     pool.shutdown(cancel_futures=True)
@@ -49,7 +35,7 @@ def builds(request):
 @pytest.mark.parametrize("arch", ["sm_80", "sm_90"])
 @pytest.mark.parametrize("kernel", KERNELS)
 def test_kernel_compiles_without_spills_and_host_and_device_agree_on_its_arguments(builds, kernel, arch):
-    ptx, log = builds[kernel, arch].result()
+    ptx, _, log = builds[kernel, arch].result().read_text().partition(build.LOG_FOLLOWS)
     device_bytes = int(re.search(r"\.param .* fsa_kernel_param_0\[(\d+)\]", ptx)[1])
     assert device_bytes == KERNELS[kernel].argument_bytes == launcher.packer(kernel).size <= MAX_ARGUMENT_BYTES
     assert "warning" not in log

@@ -3,22 +3,29 @@
 import pytest
 import torch
 
-import builds
 import fsa
-from examples import dense, random_frames, random_fsa
+from examples import dense, host_threads, random_frames, random_fsa
 from fsa.search.stream import SearchStream
+from gpu_sim import counting
+from pretended_gpu import pretended_gpu
 from ragged import _native
-from ragged.launch import launcher
 from ragged.ops import sort
 
-pytestmark = pytest.mark.kernels
 
-
-def automata(device):
+def skewed_graphs(device, dtype):
     graph = random_fsa(0, device, states=40, density=20, labels=range(5), cyclic=True)
     hub = fsa.Fsa.from_str("".join(f"0 {i % 2} {i * 7 % 5} {-i / 64}\n" for i in range(600)) + "1 0 1\n1 2 -1\n2")
     graphs = fsa.arc_sort(fsa.create_fsa_vec([graph, hub.to(device)]))
-    log_probs = random_frames(0, 2, 22, 5, device=device).requires_grad_()
+    graphs.scores = graphs.scores.to(torch.promote_types(dtype, torch.float32))
+    return graphs
+
+
+def scores(seed, *shape, device, dtype):
+    return random_frames(seed, *shape, device=device).to(dtype).requires_grad_()
+
+
+def automata(device, dtype):
+    graphs, log_probs = skewed_graphs(device, dtype), scores(0, 2, 22, 5, device=device, dtype=dtype)
     pruned = fsa.intersect_dense_pruned(graphs, dense(log_probs, [22, 3]), 3.0, 2.0, 4, 12)
     exact = fsa.intersect_dense(graphs, dense(log_probs, [3, 2]), 100.0)
     pairs = fsa.top_sort(fsa.connect(fsa.intersect(exact, fsa.linear_fsa([[1, 2, 0], [2, 0]], device), False)))
@@ -27,49 +34,109 @@ def automata(device):
     for log_semiring in (False, True):
         loss = exact.get_arc_post(True, log_semiring).exp().sum() + pruned.get_tot_scores(True, log_semiring).sum()
         results += [loss, *torch.autograd.grad(loss, log_probs, retain_graph=True)]
+    return results
+
+
+def graph_losses(device, dtype):
+    graphs, log_probs = skewed_graphs(device, dtype), scores(0, 2, 4, 5, device=device, dtype=dtype)
+    for log_semiring in (False, True):
         totals = fsa.dense_tot_scores(graphs, (log_probs, [4, 3]), log_semiring=log_semiring)
-        results += [totals, *torch.autograd.grad(totals.sum(), log_probs)]
-    stream = SearchStream(graph, 3.0, 2.0, 4, 12)
-    stream.feed(log_probs[0])
-    return [*results, *stream.partial(), stream.finish().arcs_as_tensor()]
+        yield from (totals, *torch.autograd.grad(totals.sum(), log_probs))
 
 
-def ragged_tensors(device):
+def streams(device, dtype):
+    for frames_dtype in REALS:
+        stream = SearchStream(skewed_graphs(device, dtype)[0], 3.0, 2.0, 4, 12)
+        stream.feed(scores(0, 22, 5, device=device, dtype=frames_dtype))
+        yield from (*stream.partial(), stream.finish().arcs_as_tensor())
+
+
+def skewed_rows(device, dtype):
     splits = torch.tensor([0, 0, 3, 5000, 5001, 5100], device=device)
-    rows = fsa.RaggedTensor(fsa.ragged.create_ragged_shape2(splits), random_frames(1, 5100, device=device))
-    results = [rows.sum(), rows.logsumexp(), rows.argmax(), rows.min(), rows.cumsum().values, rows.softmax().values]
-    return [
-        *results,
-        rows[[2, 4, 0]].values,
-        rows.sort().indices.values,
-        rows.with_values(rows.values[:, None] * splits).mean(),
-    ]
+    values = random_frames(1, 5100, device=device)
+    return fsa.ragged.from_row_splits((values if dtype.is_floating_point else -32 * values).to(dtype), splits)
 
 
-def transducers(device):
-    lm, am = (30 * random_frames(2, 1, rows, 300, device=device).requires_grad_() for rows in (4, 70))
+def ragged_numbers(device, dtype):
+    rows = skewed_rows(device, dtype)
+    yield from (rows.sum(), rows.max(), rows.min(), rows.max(-1), rows.min(1), rows.argmax())
+    yield from (rows.cumsum().values, rows.sort().indices.values)
+    if not dtype.is_floating_point:
+        yield (2 * rows + 1).prod()  # Odd factors keep it from wrapping round to 0.
+        return
+    yield from (rows.logsumexp(), rows.softmax().values, rows.with_values(rows.values[:, None].repeat(1, 6)).mean())
+    factors = (1 + rows.values / 4096).requires_grad_()
+    products = rows.with_values(factors).prod()
+    yield from (products, *torch.autograd.grad(products.sum(), factors))
+
+
+def ragged_copies(device, dtype):
+    rows = skewed_rows(device, dtype)
+    return [rows[[2, 4, 0]].values, rows.reverse().values, fsa.ragged.cat([rows, rows], axis=1).values]
+
+
+def pruned_transducers(device, dtype):
+    lm, am = (30 * scores(2, 1, rows, 300, device=device, dtype=dtype) for rows in (4, 70))
     symbols = torch.tensor([[7, 299, 7]], device=device)
     losses = fsa.pruned_transducer_loss(lm, am, symbols, [3], [70], lambda a, b: fsa.swoosh_r(a + b), s_range=2)
-    found = fsa.transducer_search(
-        lambda frame, _, contexts: am[0, frame + contexts[:, -1] % 9] / 9, [4, 2], 300, device=device
+    return [*losses, *torch.autograd.grad(sum(losses), (lm, am))]
+
+
+def whole_transducers(device, dtype):
+    logits = scores(2, 1, 5, 3, 300, device=device, dtype=dtype)
+    loss = fsa.rnnt_loss(fsa.swoosh_l(logits).to(dtype), torch.tensor([[7, 299]], device=device), 0)
+    return [loss, *torch.autograd.grad(loss, logits)]
+
+
+def transducer_search(device, dtype):
+    table = 3 * random_frames(2, 70, 300, device=device).to(dtype)
+    found = fsa.transducer_search(lambda t, _, contexts: table[t + contexts[:, -1] % 9], [4, 2], 300, device=device)
+    return [found.arcs_as_tensor()]
+
+
+def alignments(device, dtype):
+    return [fsa.align(random_frames(3, 1, 400, 5, device=device).to(dtype), [400], [[1, 2, 3, 4] * 75])[0].labels]
+
+
+REALS, HALVES = (torch.float32, torch.float64), (torch.float16, torch.bfloat16)
+# Each part runs in each of its dtypes.
+PARTS = {
+    automata: REALS,
+    graph_losses: (*REALS, *HALVES),
+    streams: REALS,
+    ragged_numbers: (*REALS, torch.int32, torch.int64),
+    ragged_copies: (torch.uint8, torch.int16, torch.int32, torch.int64),
+    pruned_transducers: REALS,
+    whole_transducers: (*REALS, *HALVES),
+    transducer_search: (torch.float32,),
+    alignments: REALS,
+}
+STOPS = [(part, dtype) for part, dtypes in PARTS.items() for dtype in dtypes]
+HOST_ONLY = {"DenseTotals<float, Floats>"}  # Utterances side by side in a vector register.
+
+
+@pytest.fixture(autouse=True)
+def short_runs(monkeypatch):
+    """So that the longest row is sorted in runs, which are then merged."""
+    monkeypatch.setitem(sort.LONGEST_RUN, "cuda", 2000)
+
+
+@pytest.mark.kernels
+@pytest.mark.parametrize(("part", "dtype"), STOPS, ids=lambda each: getattr(each, "__name__", str(each)))
+def test_every_kernel_agrees_with_one_host_thread(device, part, dtype):
+    found = [result.detach().cpu() for result in part(device, dtype)]
+    with host_threads(1):
+        expected = list(part(torch.device("cpu"), dtype))
+    torch.testing.assert_close(found, expected, rtol=0.02 if dtype in HALVES else 1e-5, atol=1e-4)
+
+
+def test_the_tour_launches_every_instantiation():
+    with pretended_gpu() as device, counting(torch_kernels=False) as costs:
+        for part, dtype in STOPS:
+            list(part(device, dtype))
+    unlaunched = set(_native.host_kernels()) - set(costs.launches)
+    assert unlaunched == HOST_ONLY, (
+        f"No GPU test is sure to run {sorted(unlaunched - HOST_ONLY)}. In {__file__}, make a call that launches each, "
+        "from a function or with a dtype that PARTS lists. If no call can, delete its REGISTER line; "
+        "if only a call on the CPU can, add it to HOST_ONLY."
     )
-    return [*losses, *torch.autograd.grad(sum(losses), (lm, am)), found.arcs_as_tensor()]
-
-
-def alignments(device):
-    return [fsa.align(random_frames(3, 1, 400, 5, device=device), [400], [[1, 2, 3, 4] * 75])[0].labels]
-
-
-def tour(device):
-    parts = automata, ragged_tensors, transducers, alignments
-    return [result.detach().cpu() for part in parts for result in part(device)]
-
-
-def test_every_kernel_agrees_with_the_host_build(device, monkeypatch):
-    ran, packer = set(), launcher.packer
-    monkeypatch.setattr(launcher, "packer", lambda kernel: ran.add(kernel.partition("<")[0]) or packer(kernel))
-    monkeypatch.setitem(sort.LONGEST_RUN, device.type, 2000)
-    found = tour(device)
-    assert ran == {kernel.partition("<")[0] for kernel in _native.host_kernels()}
-    with builds.host():
-        torch.testing.assert_close(found, tour(torch.device("cpu")), rtol=1e-5, atol=1e-4)
