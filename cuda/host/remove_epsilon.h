@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "host/automaton.h"
+#include "host/epsilon_directions.h"
 
 namespace fsa::host {
 
@@ -106,26 +107,12 @@ class EpsilonRemoval {
     }
   };
 
-  // An estimate from direct neighbours alone: any choice is correct.
   void choose_directions() {
-    std::vector<int> entering(in_.num_states), labelled(in_.num_states);
-    for (int state = 0; state < in_.num_states; ++state) {
-      for (int arc = in_.begin(state); arc < in_.end(state); ++arc) {
-        ++entering[in_.dests[arc]];
-        labelled[state] += in_.labels[arc] != 0;
-      }
-    }
-    folds_back_.assign(in_.num_states, false);
-    for (int state = 1; state < in_.num_states; ++state) {
-      int64_t back = 0, forward = 0;
-      for (int arc = in_.begin(state); arc < in_.end(state); ++arc) {
-        if (in_.labels[arc] != 0) continue;
-        back += entering[state];
-        forward += labelled[in_.dests[arc]];
-      }
-      folds_back_[state] = may_fold_back_ && back < forward;
-    }
-    has_labelled_arc_.assign(labelled.begin(), labelled.end());
+    folds_back_ = may_fold_back_ ? EpsilonDirections(in_).folds_back : std::vector<bool>(in_.num_states);
+    has_labelled_arc_.assign(in_.num_states, false);
+    for (int state = 0; state < in_.num_states; ++state)
+      for (int arc = in_.begin(state); arc < in_.end(state); ++arc)
+        if (in_.labels[arc] != 0) has_labelled_arc_[state] = true;
   }
 
   // Calls `visit(entry of back_)` for each state in which a labelled arc into `state` may end.
