@@ -1,5 +1,6 @@
 // Intersection of arc-sorted automata in which 0 is an ordinary label. One kernel finds the pairs
-// of states that are reached; Python sorts them; a second counts, then fills, their arcs.
+// of states that are reached; Python sorts them; a second counts, then fills, their arcs. `BreadthFirst`
+// then gives the states their numbers.
 #pragma once
 
 #include "fsa/graphs.h"
@@ -20,7 +21,7 @@ struct Meeting {
 };
 
 // The product of two automata. A pair of states is the key b * (states of a) + a, so that sorting
-// puts the start first and the final state last, and keeps top-sorted inputs top-sorted.
+// puts the start first and the final state last.
 struct Product {
   const Labelled &a, &b;
   Graph a_graph, b_graph;

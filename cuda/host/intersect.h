@@ -91,20 +91,34 @@ class Intersection {
     const bool a_has_epsilons = i > a_.begin(from.a);
     if (!from.a_must_wait)
       for (int arc = a_.begin(from.a); arc < i; ++arc) add_arc(0, arc, -1, {a_.dests[arc], from.b, false});
-    if (i < a_end && backoff_label_ != 0)  // Otherwise a could never move again, or they are not epsilons.
+    const bool a_could_never_move = a_has_epsilons && i == a_end;  // Once b has taken an epsilon.
+    if (!a_could_never_move && backoff_label_ != 0)
       for (int arc = b_.begin(from.b); arc < j; ++arc)
         add_arc(0, -1, arc, {from.a, unsigned(b_.dests[arc]), a_has_epsilons});
+    const auto join = [&](int a_arc, int b_arc) {
+      add_arc(a_.labels[a_arc], a_arc, b_arc, {a_.dests[a_arc], unsigned(b_.dests[b_arc]), false});
+    };
     if (backoff_label_)
       for (; i < a_end; ++i) match_backing_off(i, from.b);
-    while (i < a_end && j < b_end) {
-      const unsigned a_label = a_.labels[i], b_label = b_.labels[j];
-      if (a_label < b_label) {
-        i = seek(a_, i + 1, a_end, b_label);
-      } else if (b_label < a_label) {
-        j = seek(b_, j + 1, b_end, a_label);
+    else if (a_end - i <= b_end - j)
+      each_match(a_, i, a_end, b_, j, b_end, join);
+    else
+      each_match(b_, j, b_end, a_, i, a_end, [&](int b_arc, int a_arc) { join(a_arc, b_arc); });
+  }
+
+  // Visits the pairs of arcs with equal labels, in the order of the outer side. That is the side with fewer
+  // arcs, as in the kernel and in k2, so that all three number a result alike.
+  template <class Visit>
+  static void each_match(const Automaton& outer, int i, int outer_end, const Automaton& inner, int j, int inner_end,
+                         Visit visit) {
+    while (i < outer_end && j < inner_end) {
+      const unsigned outer_label = outer.labels[i], inner_label = inner.labels[j];
+      if (outer_label < inner_label) {
+        i = seek(outer, i + 1, outer_end, inner_label);
+      } else if (inner_label < outer_label) {
+        j = seek(inner, j + 1, inner_end, outer_label);
       } else {
-        for (int arc = j; arc < b_end && unsigned(b_.labels[arc]) == a_label; ++arc)
-          add_arc(a_label, i, arc, {a_.dests[i], unsigned(b_.dests[arc]), false});
+        for (int arc = j; arc < inner_end && unsigned(inner.labels[arc]) == outer_label; ++arc) visit(i, arc);
         ++i;
       }
     }

@@ -1,4 +1,5 @@
 // Instantiates the kernels of algorithms on automata for the host build.
+#include "fsa/breadth_first.h"
 #include "fsa/connect.h"
 #include "fsa/entering.h"
 #include "fsa/intersect.h"

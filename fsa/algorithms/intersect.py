@@ -41,6 +41,7 @@ def intersect(
     Batches pair off, or one of size 1 serves all. Without `treat_epsilons_specially`, 0 is an ordinary
     label; with it, inputs that have epsilons are intersected on the CPU. With `ret_arc_maps`, returns
     (result, a's arc map, b's arc map), in which -1 means that this side did not move.
+    States are numbered breadth first from the start, so a result that is one path lists its arcs in order.
 
     With `backoff_label`, which may be 0, b's arcs of that label are failure arcs, as in a language model:
     b follows them only until a state has the label that a reads, or can end. Their scores and float

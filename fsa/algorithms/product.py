@@ -8,6 +8,7 @@ from torch import Tensor
 
 from fsa.algorithms.arc_sort import sorted_arcs
 from fsa.algorithms.host import built_from_host, from_host, rows_from_host, to_host
+from fsa.algorithms.renumber import breadth_first
 from fsa.core import properties
 from fsa.core.budget import arc_budget
 from fsa.core.structure import Structure
@@ -59,7 +60,7 @@ def product(
     max_arcs: int | None,
     backoff_label: int | None = None,
 ) -> Product:
-    """Every pair of states that the two starts reach together, whether or not it leads on to the end."""
+    """Every pair of states that the two starts reach together, breadth first, whether or not it leads to the end."""
     if backoff_label is not None and not 0 <= operator.index(backoff_label) <= MAX_ELEMENTS:
         raise ValueError(f"backoff_label must be a label, 0 or more, not {backoff_label}")
     if backoff_label is not None and not treat_epsilons_specially:
@@ -95,9 +96,9 @@ def _without_epsilons(a: Side, b: Side, batched: bool, max_arcs: int) -> Product
     arc_splits, _ = splits_from_sizes(counts)
     dests, a_map, b_map = (empty_ints(num_arcs, device) for _ in range(3))
     launch("JoinPairs", device, teams, **arguments, filling=1, slots=arc_splits, dests=dests, a_map=a_map, b_map=b_map)
-    return Product(
-        Structure.of(state_splits if batched else None, arc_splits, dests), gather(a.labels, a_map), a_map, b_map
-    )
+    structure, arc_map = breadth_first(Structure.of(state_splits if batched else None, arc_splits, dests))
+    a_map, b_map = gather(a_map, arc_map), gather(b_map, arc_map)
+    return Product(structure, gather(a.labels, a_map), a_map, b_map)
 
 
 def _find_pairs(a: Side, b: Side, max_arcs: int) -> tuple[Tensor, Tensor, int]:

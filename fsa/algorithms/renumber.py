@@ -7,6 +7,22 @@ from ragged.indexes import empty_ints, gather, inverse, splits_from_ids, splits_
 from ragged.launch import launch, teams_for
 
 
+def breadth_first(structure: Structure) -> tuple[Structure, Tensor]:
+    """The structure with its states in breadth-first order, and its arc map.
+
+    The final state stays last. The start must reach every other state.
+    """
+    device = structure.device
+    states = {
+        name: empty_ints(structure.num_states, device)
+        for name in ("first_entering", "first_leaving", "new_numbers", "old_states")
+    }
+    dests, arc_map = empty_ints(structure.num_arcs, device), empty_ints(structure.num_arcs, device)
+    launch("BreadthFirst", device, structure.num_fsas, **structure.graphs, **states, arc_map=arc_map, new_dests=dests)
+    arc_splits, _ = splits_from_sizes(gather(structure.arc_splits.diff(), states["old_states"]))
+    return structure.like(structure.state_splits, arc_splits, dests), arc_map
+
+
 def renumber(structure: Structure, old_states: Tensor) -> tuple[Structure, Tensor]:
     """The structure made of `old_states`, in that order, and its arc map.
 

@@ -54,6 +54,45 @@ def test_cyclic_inputs_give_the_same_result_on_every_build(device):
     assert oracle.best_by_labels(expected, 3) == {key: a_best[key] + b_best[key] for key in a_best if key in b_best}
 
 
+def test_a_transcript_through_a_lexicon_lists_its_arcs_in_order(device):
+    """Recipes read labels[:-1]."""
+    lexicon = fsa.Fsa.from_str("0 1 1 0\n0 2 2 0\n0 4 -1 0\n1 0 0 0\n2 3 0 0\n3 0 0 0\n4").to(device)
+    words = fsa.add_epsilon_self_loops(fsa.linear_fsa([[2, 1]], device))
+    assert fsa.intersect(lexicon, words, treat_epsilons_specially=False).labels.tolist() == [2, 0, 0, 1, 0, -1]
+
+
+def product_by_queue(a, b, skips_epsilons):
+    """(source, dest, a's arc, b's arc) of each arc, in k2's order. Only a may have epsilons to skip."""
+    a_arcs, b_arcs, queue, found = oracle.arcs_of(a), oracle.arcs_of(b), [(0, 0)], []
+    for source, (a_state, b_state) in enumerate(queue):
+        left = [i for i, arc in enumerate(a_arcs) if arc[0] == a_state]
+        right = [j for j, arc in enumerate(b_arcs) if arc[0] == b_state]
+        skipped = [(i, -1) for i in left if skips_epsilons and a_arcs[i][2] == 0]
+        pairs = [(i, j) for i in left for j in right if a_arcs[i][2] == b_arcs[j][2]]
+        for i, j in skipped + sorted(pairs, key=lambda pair: pair[len(left) - len(skipped) > len(right)]):
+            dest = (a_arcs[i][1], b_arcs[j][1] if j >= 0 else b_state)
+            if a_arcs[i][2] != -1 and dest not in queue:
+                queue.append(dest)
+            found.append((source, None if a_arcs[i][2] == -1 else queue.index(dest), i, j))
+    return [(source, len(queue) if dest is None else dest, i, j) for source, dest, i, j in found]
+
+
+@pytest.mark.kernels
+@pytest.mark.parametrize("special", [False, True])
+@seeds
+def test_states_are_numbered_breadth_first(device, seed, special):
+    a, b = (
+        [fsa.arc_sort(random_fsa(first + i, device, states=9, density=5, labels=labels, cyclic=True)) for i in range(4)]
+        for first, labels in ((seed, (0, 1, 2)), (seed + 5, (1, 2) if special else (0, 1, 2)))
+    )
+    batches = (fsa.create_fsa_vec([numbered(each, name) for each in side]) for side, name in ((a, "a"), (b, "b")))
+    results = fsa.intersect(*batches, special)
+    for result, left, right in zip(results, a, b):
+        columns = zip(oracle.arcs_of(result), result.a.tolist(), result.b.tolist())
+        assert [(*arc[:2], i - 1, j - 1) for arc, i, j in columns] == product_by_queue(left, right, special)
+    assert results.num_arcs > 50
+
+
 @seeds
 def test_compose_pairs_outputs_with_inputs(device, seed):
     a = random_fsa(seed, device, density=3, labels=(0, 1, 2), aux=(0, 3, 4))
