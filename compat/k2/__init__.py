@@ -8,6 +8,7 @@ if importlib.util.find_spec("fsa") is None:
 
 import _k2  # Lets torch.load open k2's files.
 from fsa import *
+from fsa import index_fsa as index  # Gone from k2 itself, but icefall still calls it.
 from k2 import _aliases, autograd_utils, fsa, nbest, sparse, torch_version, utils, version
 from k2.torch_version import k2_torch_cuda_version, k2_torch_version
 from k2.version.version import with_cuda

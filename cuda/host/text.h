@@ -103,6 +103,14 @@ class TextParser {
     return found->second;
   }
 
+  // k2's own format takes a whole float here, such as 1.0. OpenFst's does not: there it would be a misplaced cost.
+  int read_k2_aux_label(size_t field) const {
+    double value = 0;
+    const bool is_whole = Lines::parse(lines_.at(field, "an aux label"), value) && value == std::trunc(value);
+    return is_whole && value >= INT32_MIN && value <= INT32_MAX ? int(value) : lines_.integer(field, "an aux label");
+  }
+
+  // The sign is 1 for k2's scores, and -1 for OpenFst's costs.
   int read_arc(int sign) {
     sources.push(state(0, "the source state"));
     dests.push(state(1, "the destination state"));
@@ -110,8 +118,10 @@ class TextParser {
     if (label < -1) lines_.fail("a label cannot be below -1");
     labels.push(label);
     size_t field = 3;
-    if (num_aux_) aux_labels.push(read_label(field++, "an aux label", aux_symbols_, "osymbols"));
-    for (int column = 1; column < num_aux_; ++column) aux_labels.push(lines_.integer(field++, "an aux label"));
+    for (int column = 0; column < num_aux_; ++column, ++field) {
+      if (column == 0 && aux_symbols_) aux_labels.push(read_label(field, "an aux label", aux_symbols_, "osymbols"));
+      else aux_labels.push(sign > 0 ? read_k2_aux_label(field) : lines_.integer(field, "an aux label"));
+    }
     for (Rows& rows : ragged_labels) {
       if (lines_.at(field++, "a list of labels") != "[") lines_.fail("a list of labels must begin with '['");
       while (lines_.at(field, "']'") != "]") rows.values.push(lines_.integer(field++, "a label in a list"));

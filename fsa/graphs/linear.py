@@ -79,7 +79,10 @@ def linear_fsa_with_self_loops(fsas: Fsa) -> Fsa:
 
 @eager
 def linear_fst_with_self_loops(fsts: Fsa) -> Fsa:
-    """`linear_fsa_with_self_loops` with ragged `aux_labels`: those of an epsilon go to the next arc that stays."""
+    """`linear_fsa_with_self_loops` that keeps scores, with their gradients, and `aux_labels`, which turn ragged.
+
+    Those of an epsilon go to the next arc that stays. Other attributes are dropped.
+    """
     result, aux_labels = _without_epsilons(fsts), label_attribute(fsts, "aux_labels")
     rows = (
         RaggedTensor(aux_labels[:, None]) if isinstance(aux_labels, torch.Tensor) else aux_labels
@@ -89,6 +92,7 @@ def linear_fst_with_self_loops(fsts: Fsa) -> Fsa:
     offsets = result._structure.fsa_arc_splits() - gather(stayed, fsts._structure.fsa_arc_splits())
     new_arcs = stayed[:-1] + gather(offsets, fsas)  # [old arc]
     result.aux_labels = from_row_ids(rows.values, gather(new_arcs, rows.shape.row_ids(1)), result.num_arcs)
+    result.scores = from_row_ids(fsts.scores, new_arcs, result.num_arcs).sum()
     return add_epsilon_self_loops(result)
 
 

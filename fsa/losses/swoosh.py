@@ -72,18 +72,18 @@ def _swoosh(x: Tensor, curve: _Curve, dropout_prob: float = 0.0) -> Tensor:
     if not 0 <= dropout_prob <= 1:
         raise ValueError(f"dropout_prob must be between 0 and 1, not {dropout_prob}")
     outputs = _Swoosh.apply(x, curve) if needs_grad(x) else _activate(x, curve)
-    return torch.nn.functional.dropout(outputs, dropout_prob) if dropout_prob else outputs
+    return torch.nn.functional.dropout(outputs, dropout_prob) if dropout_prob and x.requires_grad else outputs
 
 
 @eager
 def swoosh_l(x: Tensor, dropout_prob: float = 0.0) -> Tensor:
-    """softplus(x - 4) - 0.08 x - 0.035, followed by dropout."""
+    """softplus(x - 4) - 0.08 x - 0.035. Dropout follows only if `x` requires a gradient."""
     return _swoosh(x, _LEFT, dropout_prob)
 
 
 @eager
 def swoosh_r(x: Tensor, dropout_prob: float = 0.0) -> Tensor:
-    """softplus(x - 1) - 0.08 x - 0.313261687, followed by dropout."""
+    """softplus(x - 1) - 0.08 x - 0.313261687. Dropout follows only if `x` requires a gradient."""
     return _swoosh(x, _RIGHT, dropout_prob)
 
 

@@ -182,6 +182,21 @@ def acceptors(rng, count=None, **options):
     return k2.arc_sort(batch(rng, count, aux=None, **options))
 
 
+def intersection(rng):
+    """With epsilons on one side at most, or with 0 as an ordinary label."""
+    special = rng.random() < 0.6
+    alphabets = rng.sample([(0, 1, 2), (1, 2), (1,)], 2) if special else [(0, 1)] * 2
+    return k2.intersect(*(acceptors(rng, 2, labels=labels, cyclic=True) for labels in alphabets), special, True)
+
+
+def scored_transducer(rng):
+    fsts = transducer(rng)
+    scores = torch.tensor([rng.random() for _ in range(fsts.num_arcs)], requires_grad=True)
+    fsts.scores = scores + 0
+    result = k2.linear_fst_with_self_loops(fsts)
+    return result, with_gradient(scores, result.scores)
+
+
 def indexes(rng, size):
     return ints([rng.randint(-1, size - 1) for _ in range(5)])
 
@@ -191,6 +206,10 @@ CASES = {
     "arc_sort": lambda r: k2.arc_sort(graph(r, labels=range(9999), cyclic=True), True)[0].arcs.values()[:, :3],
     "cat": lambda r: k2.cat([batch(r), batch(r)]),
     "closure": closure,
+    "compose, numbering": lambda r: k2.compose(
+        k2.arc_sort(batch(r, 2, cyclic=True).invert()).invert(), acceptors(r, 2, labels=(1, 2), cyclic=True)
+    ),
+    "compose, unsorted": lambda r: k2.compose(batch(r, 2, cyclic=True), acceptors(r, 2, cyclic=True), False),
     "compose": lambda r: paths(
         k2.compose(batch(r, 2, labels=(1, 2)), k2.arc_sort(batch(r, 2)), inner_labels="inner"), "aux_labels", "inner"
     ),
@@ -206,6 +225,7 @@ CASES = {
     "determinize": lambda r: paths(k2.determinize(lattices(r, labels=(1, 2))[0]), "aux_labels"),
     "expand_ragged_attributes": lambda r: k2.expand_ragged_attributes(either(r, aux="ragged"), True),
     "expand_ragged_attributes, plain aux_labels": expanded_beside_aux_labels,
+    "from_str, whole floats": lambda r: k2.Fsa.from_str(f"0 1 1 {r.randint(0, 99)}.0 1\n1 2 -1 -1e0 0\n2", False),
     "from_openfst, no costs": lambda r: k2.to_str(k2.Fsa.from_openfst(f"0 1 {r.randint(0, 9)} 3\n1", acceptor=False)),
     "from_openfst": lambda r: k2.Fsa.from_openfst(k2.to_str(lattices(r)[0], True), acceptor=False),
     "fsa_from_unary_function_ragged": through_ragged_map,
@@ -221,7 +241,7 @@ CASES = {
     "index_add": lambda r: edited(torch.ones(4), lambda out: k2.index_add(indexes(r, 4), torch.arange(5.0), out)),
     "index_fsa": lambda r: k2.index_fsa(batch(r, 3, aux="ragged"), indexes(r, 3)),
     "index_select": lambda r: k2.index_select(torch.arange(4.0), indexes(r, 4), 7),
-    "intersect": lambda r: paths(k2.intersect(acceptors(r, 2), acceptors(r, 2, labels=(1, 2)))),
+    "intersect": intersection,
     "intersect_dense": lambda r: paths(k2.intersect_dense(acceptors(r, 2, cyclic=True), frames(r)[1], 1e3)),
     "intersect_dense_pruned": lambda r: paths(
         k2.intersect_dense_pruned(acceptors(r, 1, cyclic=True), frames(r)[1], 1e3, 1e3, 1, 1000)
@@ -236,7 +256,7 @@ CASES = {
     "linear_fsa": lambda r: k2.linear_fsa(rows(r, 3)),
     "linear_fsa_with_self_loops": lambda r: k2.linear_fsa_with_self_loops(transducer(r)),
     "linear_fst": transducer,
-    "linear_fst_with_self_loops": lambda r: k2.linear_fst_with_self_loops(transducer(r)),
+    "linear_fst_with_self_loops": scored_transducer,
     "mwer_loss": mwer,
     "Nbest": nbest,
     "properties, properties_to_str": lambda r: k2.properties_to_str(either(r).properties),

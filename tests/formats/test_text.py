@@ -25,6 +25,20 @@ def test_columns_may_be_named_ragged_infinite_or_left_out():
     assert graph.scores.tolist() == [-math.inf, 0]
 
 
+def test_an_aux_label_may_be_a_whole_float_in_k2s_format():
+    graph = fsa.Fsa.from_str("0 1 1 1.0 16777217.0 0.5\n1 2 -1 -1. 2e2\n2", num_aux_labels=2)
+    assert (graph.aux_labels.tolist(), graph.aux_labels2.tolist()) == ([1, -1], [2**24 + 1, 200])
+    assert graph.scores.tolist() == [0.5, 0]
+
+
+@pytest.mark.parametrize(
+    ("field", "openfst"), [("1.5", False), ("2147483648.0", False), ("inf", False), ("nan", False), ("1.0", True)]
+)
+def test_any_other_float_is_no_aux_label(field, openfst):
+    with pytest.raises(ValueError, match=f"line 1: an aux label must be a 32-bit integer, not '{field}'"):
+        fsa.Fsa.from_str(f"0 1 1 {field} 0\n1", acceptor=False, openfst=openfst)
+
+
 def test_openfst_text_may_start_anywhere_and_come_in_any_order():
     graph = fsa.Fsa.from_openfst("2\t0\t5\t0.5\r\n1\r\n0\t1\t6\r\n0\t1.5\r\n2 3 7\n3 Infinity\n")
     assert oracle.listing(graph) == [((5,), -2), ((5, 6), -0.5)]

@@ -65,6 +65,27 @@ def test_chains_lose_their_epsilons_and_gain_loops(device):
         fsa.linear_fsa_with_self_loops(fsa.trivial_graph(2, device))
 
 
+def test_linear_fst_with_self_loops_keeps_scores(device):
+    path = fsa.Fsa.from_str("0 1 1 10 -0.5\n1 2 0 20 -1\n2 3 -1 -1 -2\n3", acceptor=False).to(device)
+    assert fsa.linear_fst_with_self_loops(path).scores.tolist() == [0, -0.5, 0, -3]
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
+@pytest.mark.parametrize("seed", range(5))
+def test_an_epsilons_score_and_gradient_go_to_the_next_arc_that_stays(device, seed, dtype):
+    torch.manual_seed(seed)
+    rows = [torch.randint(3, (size,)).tolist() for size in (7, 0, 1, 12)]
+    chains = fsa.index_fsa(fsa.linear_fst(rows, rows), torch.tensor([-1, 0, 1, 2, 3])).to(device)
+    chains.scores = scores = torch.randn(chains.num_arcs, dtype=dtype).to(device).requires_grad_()
+    expected, begin = [scores.new_zeros(())] * 2, 0  # As in k2, the empty automaton becomes the empty sequence.
+    for end in chains.labels.nonzero().flatten().tolist():
+        expected += [scores.new_zeros(()), scores[begin : end + 1].sum()]
+        begin = end + 1
+    outputs = [fsa.linear_fst_with_self_loops(chains).scores, torch.stack(expected)]
+    torch.testing.assert_close(*outputs)
+    torch.testing.assert_close(*(torch.autograd.grad(each.square().sum(), scores) for each in outputs))
+
+
 def test_the_trivial_graph_copies_every_token(device):
     assert fsa.to_str(fsa.trivial_graph(2, device)) == "0 0 1 1 0\n0 0 2 2 0\n0 1 -1 -1 0\n1\n"
 

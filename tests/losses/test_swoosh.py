@@ -73,3 +73,11 @@ def test_bad_arguments_are_named(device):
         fsa.swoosh_l(torch.ones(2, dtype=torch.int64, device=device))
     with pytest.raises(ValueError, match="dropout_prob"):
         fsa.swoosh_r(torch.ones(2, device=device), 1.5)
+
+
+@pytest.mark.parametrize("swoosh", [fsa.swoosh_l, fsa.swoosh_r])
+def test_input_that_needs_no_gradient_gets_no_dropout(device, swoosh):
+    x = torch.linspace(-5, 5, 100, device=device)
+    assert torch.equal(swoosh(x, 0.5), swoosh(x))
+    with torch.no_grad():  # As in k2, it is the input that decides.
+        assert not swoosh(x.requires_grad_(), 0.5).all()

@@ -19,6 +19,8 @@ assert symbol_table.SymbolTable is SymbolTable and k2.nbest.Nbest is k2.Nbest an
 assert tuple(map(int, k2.__dev_version__.split("."))) > (1, 14) and not hasattr(k2, "__version__")
 assert k2.version.__git_sha1__ and k2.version.__git_date__ and k2.with_cuda in (False, True)
 assert k2.fsa.get_aux_label_info(None, 2, None) == (2, ["aux_labels", "aux_labels2"])
+chosen = k2.index(k2.linear_fsa([[1], [2, 3]]), torch.tensor([1, 0, 1], dtype=torch.int32))
+assert chosen.labels.tolist() == [2, 3, -1, 1, -1, 2, 3, -1]
 assert SymbolTable[str]().ids == [0]
 splits, placeholder, values = _k2.ragged.create_ragged_tensor([[4, 5], []]).__getstate__()
 assert (splits.tolist(), placeholder, values.tolist()) == ([0, 2, 2], "row_ids1", [4, 5])
