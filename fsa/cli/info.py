@@ -4,6 +4,7 @@ import argparse
 import platform
 import reprlib
 import shutil
+import time
 from collections.abc import Iterator
 from importlib import metadata
 from typing import Any
@@ -14,14 +15,18 @@ from torch import Tensor
 
 from fsa.cli.graph_files import add_input_arguments, read_graph
 from fsa.core.fsa import Fsa
+from fsa.core.progress import progress_bar
 from fsa.core.symbols import SymbolTable
-from ragged import RaggedTensor
+from ragged import RaggedTensor, _native
+from ragged.launch import gpu
 
 Fact = tuple[str, object]
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("graph", nargs="?", help="a graph in any format")
+    subject = parser.add_mutually_exclusive_group()
+    subject.add_argument("graph", nargs="?", help="a graph in any format")
+    subject.add_argument("--warm", action="store_true", help="compile every GPU kernel now, rather than on first use")
     add_input_arguments(parser)
 
 
@@ -33,6 +38,22 @@ def _try_kernel(device: torch.device) -> str:
     return "kernels work" if sums == [[1, 3], [], [4]] else f"kernels fail: a running sum of 1, 2 and 4 gave {sums}"
 
 
+def _why_no_gpu() -> str:
+    return "torch sees no CUDA device" if torch.version.cuda else "this torch has no CUDA"
+
+
+def _warm() -> Fact:
+    """GPUs of one architecture share their binaries, so only the first of them compiles."""
+    if not torch.cuda.is_available():
+        raise RuntimeError(f"--warm needs a GPU to compile for, but {_why_no_gpu()}")
+    start, count, gpus = time.perf_counter(), len(_native.host_kernels()), torch.cuda.device_count()
+    with progress_bar(count * gpus, desc="compiling", unit=" kernels", disable=None) as bar:
+        for index in range(gpus):
+            for _ in gpu.warm(index):
+                bar.update()
+    return "gpu kernels", f"all {count} are compiled, after {time.perf_counter() - start:.1f} s"
+
+
 def _installation() -> Iterator[Fact]:
     yield "ragged-fsa", next((each.version for each in metadata.distributions(name="ragged-fsa")), "not installed")
     yield "python", f"{platform.python_version()} on {platform.system()} {platform.machine()}"
@@ -42,7 +63,7 @@ def _installation() -> Iterator[Fact]:
     yield "threads", torch.get_num_threads()
     yield "cpu", _try_kernel(torch.device("cpu"))
     if not torch.cuda.is_available():
-        yield "gpu", "none: " + ("torch sees no CUDA device" if torch.version.cuda else "this torch has no CUDA")
+        yield "gpu", f"none: {_why_no_gpu()}"
         return
     for index in range(torch.cuda.device_count()):
         outcome = _try_kernel(torch.device("cuda", index))
@@ -78,7 +99,8 @@ def _facts(graph: Fsa) -> Iterator[Fact]:
 
 
 def run(args: argparse.Namespace) -> None:
-    facts = list(_installation() if args.graph is None else _facts(read_graph(args.graph, args)))
+    warmed = [_warm()] if args.warm else []
+    facts = [*(_installation() if args.graph is None else _facts(read_graph(args.graph, args))), *warmed]
     width = max(len(name) for name, _ in facts)
     for name, value in facts:
         print(f"{name:<{width}}  {value}")
