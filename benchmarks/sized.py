@@ -1,6 +1,7 @@
 """The workloads at any size, for scaling.py and gpu_marks.py. Each gives a job that waits for its result."""
 
 import functools
+import warnings
 
 import numpy as np
 import torch
@@ -29,6 +30,15 @@ def decode(device, clips, lm="en-20k"):
     graph, padded = decoding_graph(device, lm), torch.nn.utils.rnn.pad_sequence(clips, batch_first=True).to(device)
     lengths = torch.tensor(list(map(len, clips)))
     return lambda: fsa.get_aux_labels(fsa.shortest_path(fsa.get_lattice(padded, lengths, graph)))
+
+
+def decode_to_text(device, clips, lm="en-20k"):
+    """What a user of `Decoder` waits for: from the network's output on the device to strings on the host."""
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "skipped")  # Words that the tokens cannot spell.
+        decoder = fsa.Decoder(fsa.compile_hlg(SPEECH / "tokens.txt", SPEECH / f"{lm}.arpa.gz"), device=device)
+    padded, lengths = torch.nn.utils.rnn.pad_sequence(clips, batch_first=True).to(device), list(map(len, clips))
+    return lambda: [each.text for each in decoder(padded, lengths)]
 
 
 def with_gradient(loss, *inputs):

@@ -299,7 +299,7 @@ def measure(job, repeats, device):
         check = job()  # ends in a read of the result, which waits for the device
         seconds.append(time.perf_counter() - start)
     peak = megabytes("VmHWM") - before if device == "cpu" else torch.cuda.max_memory_allocated() / 2**20
-    return {"seconds": round(statistics.median(seconds), 4), "peak_mb": round(peak), "check": round(check, 3)}
+    return {"seconds": round(statistics.median(seconds), 6), "peak_mb": round(peak), "check": round(check, 3)}
 
 
 def main():

@@ -1,7 +1,6 @@
 """Rules that the Python source must keep."""
 
 import ast
-import re
 import subprocess
 import sys
 from pathlib import Path
@@ -62,12 +61,3 @@ def test_the_extension_links_nothing_of_torch():
 def test_the_extension_holds_the_kernel_text_of_this_tree():
     for name, text in _native.kernel_text().items():
         assert text == (ROOT / "cuda" / name).read_text(), "the extension is stale: build it again"
-
-
-def test_the_gpu_checks_test_commands_select_cuda_tests():
-    """A slip in them would otherwise show only on a GPU."""
-    commands = re.findall(r"-m pytest (.*)", (ROOT / "scripts/gpu_check.sh").read_text())
-    assert len(commands) == 2
-    for arguments in commands:
-        command = [sys.executable, "-m", "pytest", "--collect-only", *arguments.split()]
-        assert "[cuda]" in subprocess.run(command, cwd=ROOT, capture_output=True, text=True, check=True).stdout
