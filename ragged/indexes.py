@@ -69,6 +69,7 @@ def int_tensor(given: Any, name: str, device: torch.device) -> Tensor:
 
 
 def check_range(indexes: Tensor, size: int, name: str, lowest: int = -1) -> None:
+    """A caller's 1-D indexes need it before torch uses them: on a GPU, torch's own check ends the CUDA context."""
     if indexes.numel() == 0:
         return
     least, most = indexes.aminmax()

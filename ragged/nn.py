@@ -8,7 +8,7 @@ from torch.nn import functional
 
 from ragged.arguments import checked
 from ragged.create import from_packed, from_padded
-from ragged.indexes import true_positions
+from ragged.indexes import check_range, check_same_device, true_positions
 from ragged.launch import eager
 from ragged.ops.join import check_same_axes
 from ragged.tensor import RaggedTensor
@@ -90,6 +90,10 @@ class EmbeddingBag(nn.EmbeddingBag):
     @checked
     def forward(self, input: RaggedTensor, per_sample_weights: RaggedTensor | None = None) -> Tensor:  # type: ignore[override]
         _check("the input", input, dense_dims=0)
+        if input.dtype not in (torch.int32, torch.int64):
+            raise TypeError(f"the input must hold int32 or int64 indexes, not {input.dtype}")
+        check_same_device(input=input.device, weight=self.weight.device)
+        check_range(input.values, len(self.weight), "input.values", lowest=0)
         weights = None
         if per_sample_weights is not None:
             check_same_axes(per_sample_weights.shape, input.shape, 2, "per_sample_weights", "the input")
@@ -161,6 +165,9 @@ def cross_entropy(input: RaggedTensor, target: RaggedTensor, **options: Any) -> 
     if len(input.values) == 0 and options.get("reduction", "mean") == "mean":
         return input.values.sum()  # Zero, where torch has 0 / 0.
     targets = target.values if target.values.is_floating_point() else target.values.long()
+    if targets.ndim == 1 and not targets.is_floating_point():
+        is_ignored = targets == options.get("ignore_index", -100)
+        check_range(targets.masked_fill(is_ignored, 0), input.values.shape[1], "target.values", lowest=0)
     losses = functional.cross_entropy(input.values, targets, **options)
     return input.with_values(losses) if losses.ndim else losses
 

@@ -54,6 +54,12 @@ def speech():
 
 
 @pytest.fixture
+def small_tiles(monkeypatch):
+    """Flat work of nearly any size spans several teams, and so takes the launches that fold their results."""
+    monkeypatch.setattr("ragged.launch.launcher.ITEMS_PER_TEAM", {"cpu": 16, "cuda": 16})
+
+
+@pytest.fixture
 def least_room(monkeypatch):
     """Every buffer whose size is not known ahead starts with room for one item."""
     monkeypatch.setattr("fsa.search.beam.MAX_FIRST_ROOM", 1)

@@ -15,7 +15,7 @@ from ragged.launch import gpu, launcher
 CUDA, CPU = torch.device("cuda", 0), torch.device("cpu")
 _MAY_MIX = (
     *("copy_", "grad", "data", "_has_compatible_shallow_copy_type", "_nested_view_from_jagged"),
-    *("ctc_loss", "lstm", "gru", "_pad_packed_sequence"),  # These take lengths on the CPU.
+    *("ctc_loss", "lstm", "gru", "_pack_padded_sequence", "_pad_packed_sequence"),  # These take lengths on the CPU.
 )
 _BACKWARDS = ("apply", "apply_boxed")  # Which of them autograd calls depends on its version.
 # What torch says on a CPU where its CUDA kernels assert. These errors depend on values, which only the device can see.
@@ -60,7 +60,7 @@ def _moved(tensor, *args, copy=False, **options):
 class Pretence(TorchFunctionMode):
     def __torch_function__(self, function, types, args=(), kwargs=None):
         kwargs = dict(kwargs or {})
-        name = function.__self__.__name__ if function.__name__ == "__get__" else function.__name__
+        name = function.__self__.__name__ if function.__name__ in ("__get__", "__set__") else function.__name__
         if name in ("device", "is_cuda", "is_cpu") and args and isinstance(args[0], Tensor) and not args[0].is_meta:
             is_cuda = is_on_gpu(args[0])
             return {"device": CUDA if is_cuda else CPU, "is_cuda": is_cuda, "is_cpu": not is_cuda}[name]
@@ -90,6 +90,11 @@ class Pretence(TorchFunctionMode):
             if (has_indexes or name == "multinomial") and _ASSERTS.search(str(error)):
                 raise DeviceAssert(f"{name} would end the CUDA context: {error}") from error
             raise
+        if function is torch.autograd.grad:  # Each gradient is where its input is.
+            leaves = _tensors(args[1])
+            return tuple(None if grad is None else _moved(grad, leaf) for grad, leaf in zip(result, leaves))
+        if name == "_pack_padded_sequence":  # Its batch sizes stay on the CPU.
+            return _put_on_gpu(result[0]), result[1]
         return result if name == "copy_" else _put_on_gpu(result)
 
 

@@ -4,7 +4,7 @@ import torch
 from torch import Tensor
 from torch.nn.utils.rnn import PackedSequence
 
-from ragged.indexes import count_up, gather, inverse, ranges, splits_from_sizes, true_positions, zero_ints
+from ragged.indexes import check_range, count_up, gather, inverse, ranges, splits_from_sizes, true_positions, zero_ints
 from ragged.ops.join import check_same_axes
 from ragged.shape import RaggedShape, shape_from_lengths
 
@@ -39,6 +39,7 @@ def unpack(packed: PackedSequence, like: RaggedShape | None) -> tuple[RaggedShap
     batch_sizes = packed.batch_sizes.to(device, torch.int32)
     count = int(packed.batch_sizes[0]) if len(batch_sizes) else 0
     unsorted = count_up(count, device) if packed.unsorted_indices is None else packed.unsorted_indices.to(device)
+    check_range(unsorted, count, "unsorted_indices", lowest=0)
     lengths = _count_above(batch_sizes, count)[unsorted]
     shape = shape_from_lengths(lengths, "lengths")
     if shape.numel() != len(packed.data):

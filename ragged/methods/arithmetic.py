@@ -78,7 +78,7 @@ class Arithmetic(Base):
             return _aligned_ragged(self, other)
         if not isinstance(other, Tensor) or other.ndim == 0:
             return shape, values, other
-        check_same_device(left=values.device, right=other.device)
+        check_same_device(**{"the ragged tensor": values.device, "the other operand": other.device})
         axes = shape.num_axes
         if other.ndim < values.ndim and all(
             n in (1, m) or m == 1 for n, m in zip(other.shape[::-1], values.shape[::-1])

@@ -15,9 +15,9 @@ from torch import Tensor
 from ragged.arguments import checked
 from ragged.indexes import (
     as_ints,
+    check_range,
     check_same_device,
     count_up,
-    first_true,
     gather,
     int_tensor,
     splits_from_sizes,
@@ -49,6 +49,10 @@ def _dense_index(tensor: Tensor, dim: int, keys: list[Any]) -> Tensor:
             size = tensor.size(dim)
             chosen = range(size)[key]
             tensor, key = tensor.flip(dim), slice(size - 1 - chosen.start, size - 1 - chosen.stop, -chosen.step)
+        elif _lists_indexes(key) or isinstance(key, tuple):
+            listed = int_tensor(key, "indexes", torch.device("cpu"))
+            if listed.dtype not in (torch.bool, torch.uint8):  # Torch takes both as masks.
+                check_range(listed.flatten().long(), tensor.size(dim), "indexes", lowest=-tensor.size(dim))
         tensor = tensor[(*[slice(None)] * dim, key)]
         dim += tensor.ndim >= ndim
     return tensor
@@ -74,7 +78,9 @@ class Indexing(Base):
         return self._of(shape, gather(self._values, positions)), positions if need_value_indexes else None
 
     def _take(self, indexes: Tensor) -> Self:
-        layers, values = take_rows(layers_of(self._shape), self._values, indexes := as_ints(indexes, "indexes"))
+        indexes = as_ints(indexes, "indexes")
+        check_same_device(rows=self.device, indexes=indexes.device)
+        layers, values = take_rows(layers_of(self._shape), self._values, indexes)
         return self._of(shape_of(layers, values.size(0), chosen_boxes(self._shape, indexes)), values)
 
     def _keep(self, axis: int, splits: Tensor | None, positions: Tensor) -> Any:
@@ -207,7 +213,7 @@ class Indexing(Base):
                 )
             if not torch.can_cast(value.dtype, values.dtype):
                 raise TypeError(f"the value is {value.dtype}, which cannot be stored as {values.dtype}")
-            value = value.to(values.dtype)
+            value = value.to(values.device, values.dtype)  # Torch too copies a slice's value from another device.
         elif not isinstance(value, (numbers.Number, np.bool_)):
             raise TypeError(f"the value must be a number, a tensor or a RaggedTensor, not {type(value).__name__}")
         if positions.numel():
@@ -223,9 +229,7 @@ class Indexing(Base):
         if indexes.dtype is torch.bool:
             return self._marked(indexes)
         indexes = as_ints(indexes if len(key) and indexes.is_floating_point() else indexes.long(), "indexes")
-        if (outside := (indexes < -self.dim0) | (indexes >= self.dim0)).any():
-            i = first_true(outside)
-            raise IndexError(f"indexes[{i}] is {indexes[i]}, out of range for a size of {self.dim0}")
+        check_range(indexes, self.dim0, "indexes", lowest=-self.dim0)
         return indexes.where(indexes >= 0, indexes + self.dim0)
 
     def _along_axes(self, given: tuple[Any, ...]) -> Any:

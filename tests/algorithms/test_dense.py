@@ -134,7 +134,8 @@ class Operations(TorchDispatchMode):
         return operation(*args, **kwargs or {})
 
 
-def test_launches_and_waits_do_not_grow_with_the_frames(device, monkeypatch):
+def test_launches_and_waits_do_not_grow_with_the_frames(device, monkeypatch, small_tiles):
+    monkeypatch.setattr("ragged.ops.sort.LONGEST_RUN", {"cpu": 1 << 17, "cuda": 1 << 17})  # Past it come log n merges.
     graph, packer, tolist = looped(1, device, states=60, density=5), launcher.packer, torch.Tensor.tolist
 
     def events(frames):

@@ -94,6 +94,7 @@ def test_info_describes_batches_and_attributes(capsys):
     assert facts(capsys, "info graph.pt")["aux_labels_sym"] == "3 symbols"
 
 
+@pytest.mark.real_gpu("asks torch for its GPUs")
 def test_info_runs_a_kernel_on_each_device(device, capsys):
     found = facts(capsys, "info")
     assert (found["torch"], found["threads"]) == (torch.__version__, str(torch.get_num_threads()))

@@ -10,6 +10,7 @@ import oracle
 from examples import random_fsa
 from fsa.io.draw import inline_text
 
+pytest.importorskip("graphviz")  # `make gpu-check` installs nothing.
 needs_dot = pytest.mark.skipif(not shutil.which("dot"), reason="needs Graphviz")
 
 

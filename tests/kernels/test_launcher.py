@@ -40,6 +40,7 @@ def test_a_forked_worker_runs_kernels_after_its_parent_has():
         assert pool.apply_async(total_on_one_thread).get(timeout=60) == expected
 
 
+@pytest.mark.real_gpu("torch.compile sees through pretended tensors")
 def test_a_compiled_function_calls_through(device):
     log_probs = random_frames(0, 2, 6, 4, device=device).requires_grad_()
     expected, found = total(2 * log_probs), torch.compile(lambda x: total(2 * x), backend="eager")(log_probs)

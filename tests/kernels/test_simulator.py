@@ -1,11 +1,14 @@
 """The simulator finds faults that are planted in kernels, and counts what it is shown."""
 
+import re
+
 import pytest
 import torch
 
 import ragged
 from gpu_sim import KernelFault, Simulator, added_header, counting, needs_simulator
 from pretended_gpu import pretended_gpu
+from processes import ROOT, python
 from ragged.launch import launch
 
 # With `planted` at 0 it is right. Each other value plants one fault.
@@ -104,3 +107,11 @@ def test_launches_are_counted_on_the_gpu_alone():
         with counting() as costs:
             on_cpu.sum(), on_gpu.sum()
     assert costs.launches == {"ReduceRows<float, Sum>": 1}
+
+
+@needs_simulator
+def test_a_job_prints_its_costs_and_agrees_with_the_host():
+    printed = python("-m", "gpu_sim", "one_row:5000", PYTHONPATH=f"{ROOT}:{ROOT / 'tests'}").stdout
+    assert "one_row:5000: 4 launches" in printed and "DIFFERENT" not in printed
+    barriers, time = re.search(r"ReduceRows<float, Sum> +3 +(\d+) +- +\d+ +([\d.]+)", printed).groups()
+    assert int(barriers) > 0 and float(time) > 0

@@ -100,7 +100,7 @@ class Operations(TorchDispatchMode):
         return operation(*args, **kwargs or {})
 
 
-def test_launches_and_host_waits_do_not_grow_with_the_frames(device, loss, monkeypatch):
+def test_launches_and_host_waits_do_not_grow_with_the_frames(device, loss, monkeypatch, small_tiles):
     runs, packer = [], launcher.packer
     with_gradient(loss, output(device))  # Lays out the denominator.
     monkeypatch.setattr(launcher, "packer", lambda kernel: runs[-1].names.append(kernel) or packer(kernel))
@@ -171,6 +171,7 @@ def test_one_side_may_come_from_inference_mode(device):
     assert_close(found, with_gradient(LOSSES["smoothed"], output(device)))
 
 
+@pytest.mark.real_gpu("tensors are pretended in one thread only")
 def test_threads_get_what_one_gets(device, loss):
     inputs = [output(device, 30 + i) for i in range(8)]
     with ThreadPoolExecutor(4) as pool:
@@ -178,6 +179,7 @@ def test_threads_get_what_one_gets(device, loss):
     assert_close(found, [with_gradient(loss, x) for x in inputs])
 
 
+@pytest.mark.real_gpu("torch.compile sees through pretended tensors")
 def test_a_compiled_model_gets_what_a_plain_one_gets(device):
     def model(x):
         return sum(loss(x.log_softmax(-1)) for loss in LOSSES.values())

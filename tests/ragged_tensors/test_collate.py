@@ -21,6 +21,7 @@ def sample(i):
     }
 
 
+@pytest.mark.real_gpu("pins memory")
 @pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")
 @pytest.mark.parametrize("context", [None, "fork", "spawn"])
 def test_a_loader_gives_ragged_batches_from_any_kind_of_worker(device, context):

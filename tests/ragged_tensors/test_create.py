@@ -54,6 +54,7 @@ def test_a_bad_description_names_its_position(device, create, rows, cause):
         create(torch.zeros(3, device=device), rows)
 
 
+@pytest.mark.real_gpu("a pretended tensor is unpickled on the CPU")
 @given(sizes)
 def test_tensors_are_stored_end_to_end_and_come_back_as_views(device, sizes):
     tensors = [torch.rand(size, device=device) for size in sizes]
@@ -84,6 +85,7 @@ def test_ragged_dims_fixes_which_dimensions_are_dense(device):
         ragged.from_tensors([*tensors, torch.zeros(2, 4, device=device)], 1)
 
 
+@pytest.mark.real_gpu("vmap's tensors cannot be pretended")
 @pytest.mark.parametrize(
     ("function", "calls"),
     [(lambda m: m @ m.T, 3), (torch.linalg.norm, 3), (lambda m: m.sum(0), 3), (lambda m: m[m > 0.5], 7)],
@@ -126,6 +128,7 @@ def test_an_empty_item_does_not_turn_integers_into_floats(device):
     assert ragged.from_tensors(items).tolist() == [[], [2**24 + 1]]
 
 
+@pytest.mark.real_gpu("a pretended tensor is unpickled on the CPU")
 def test_plain_torch_load_reads_a_saved_tensor(device, tmp_path):
     matrices = [torch.ones(size) for size in ((0, 5), (2, 1))]
     torch.save(ragged.from_tensors(matrices), tmp_path / "rows.pt")

@@ -14,6 +14,8 @@ from strategies import build
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*(prototype stage|beta state)")
 
+nested = pytest.mark.real_gpu("nested tensors cannot be pretended")
+
 
 def shares(first, second):
     return first.untyped_storage().data_ptr() == second.untyped_storage().data_ptr()
@@ -75,6 +77,7 @@ def test_packing_is_torchs_and_like_restores_empty_rows(device, rows):
         assert ragged.from_packed(theirs, like=tensor).tolist() == rows
 
 
+@nested
 @pytest.mark.parametrize("layout", [torch.jagged, torch.strided])
 @given(strategies.rows)
 def test_nested_tensors(device, layout, rows):
@@ -83,6 +86,7 @@ def test_nested_tensors(device, layout, rows):
     assert ragged.from_nested(nested).tolist() == rows
 
 
+@nested
 def test_nested_tensors_with_gaps_or_varying_in_another_dimension(device):
     dense = torch.rand(2, 4, 3, device=device)
     starts, lengths = (torch.tensor(each, device=device) for each in ([1, 0], [2, 3]))
@@ -109,8 +113,8 @@ def test_sparse_matrices(device, rows):
         ),
         lambda t: t.with_values(t.pad("replicate", 0).flatten(0, 1)[:5]),
         lambda t: ragged.from_packed(t.to_packed(), like=t),
-        lambda t: ragged.from_nested(t.to_nested() * 2),
-        lambda t: ragged.from_nested(t.to_nested(torch.strided) * 2),
+        pytest.param(lambda t: ragged.from_nested(t.to_nested() * 2), marks=nested),
+        pytest.param(lambda t: ragged.from_nested(t.to_nested(torch.strided) * 2), marks=nested),
         lambda t: ragged.from_sparse_csr(
             t[..., 0].to_sparse_csr(t.row_ids() * 0 + t.row_ids().new_tensor([1, 0, 0, 2, 1]))
         )[0],
@@ -188,6 +192,7 @@ def test_a_tuple_of_multiples_pads_images_alike_whichever_dimensions_vary(device
         assert images[:, :, :4].to_padded(multiple_of=8).shape == (len(sizes), 3, 8, 8)
 
 
+@nested
 def test_nested_tensors_of_one_shape_combine_even_in_inference_mode(device):
     tensor = ragged.from_row_lengths(torch.ones(3, 2, device=device), [2, 0, 1])
     assert ragged.from_nested(tensor.to_nested() + (2 * tensor).to_nested()) == 3 * tensor

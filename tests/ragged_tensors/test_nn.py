@@ -82,6 +82,15 @@ def test_cross_entropy(device, reduction):
         ragged.nn.cross_entropy(logits, targets[::-1])
 
 
+@pytest.mark.parametrize(("ignored", "options"), [(-100, {}), (9, {"ignore_index": 9})])
+def test_only_the_ignored_target_may_be_out_of_range(device, ignored, options):
+    logits = rows_of([2], device, 6)
+    found = ragged.nn.cross_entropy(logits, ragged.RaggedTensor([[ignored, 5]], device=device), **options)
+    assert_close(found, -logits.values[1].log_softmax(0)[5])
+    with pytest.raises(IndexError, match=r"target.values\[1\] is 6"):
+        ragged.nn.cross_entropy(logits, ragged.RaggedTensor([[ignored, 6]], device=device), **options)
+
+
 def test_ctc_loss(device):
     logits, targets = rows_of([6, 0, 4, 2], device, 5), labels_of([3, 0, 0, 4], device, 1, 5)
     log_probs = logits.map_values(torch.log_softmax, -1)

@@ -38,6 +38,7 @@ def without(rows, unwanted):
     return [without(row, unwanted) if isinstance(row, list) else row for row in rows if row not in unwanted]
 
 
+@pytest.mark.real_gpu("a pretended tensor is unpickled on the CPU")
 def test_lists_text_and_copies_round_trip(device, rows):
     tensor = RaggedTensor(rows, device=device)
     assert tensor.tolist() == [row.tolist() for row in tensor] == rows

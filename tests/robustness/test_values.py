@@ -32,6 +32,7 @@ from variations import (
 pytestmark = pytest.mark.filterwarnings("ignore")
 
 ROOT = str(Path(fsa.__file__).parents[1])
+PRETENCE = re.compile("pretended_gpu|gpu_sim")  # With no GPU, these files stand between a call and torch.
 CHANGES_ITS_INPUT = re.compile(r"[a-z]_\(|__set|index_add|levenshtein_alignment|tokens\.add|[sS]treams|advanced|\.feed")
 # What a message may call an argument, other than by its name.
 NOUNS = {
@@ -92,7 +93,7 @@ class Trial:
             return self.answer({name: value})
         except Exception as error:
             if not self._is_clear(error, name, value):
-                place = traceback.extract_tb(error.__traceback__)[-1]
+                place = [x for x in traceback.extract_tb(error.__traceback__) if not PRETENCE.search(x.filename)][-1]
                 self.fault(name, case, f"unclear {error!r:.200} at {place.filename.removeprefix(ROOT)}:{place.lineno}")
             return None
 
