@@ -8,7 +8,6 @@ import torch
 from torch import Tensor
 from torch.autograd.function import BackwardCFunction
 from torch.overrides import TorchFunctionMode
-from torch.utils._pytree import tree_leaves
 
 from ragged.launch import gpu, launcher
 
@@ -31,7 +30,11 @@ class DeviceAssert(BaseException):
 
 
 def _tensors(values):
-    return [each for each in tree_leaves(values) if isinstance(each, Tensor) and each.layout is torch.strided]
+    """Every operation calls this twice, and torch's own `tree_leaves` takes several times as long."""
+    if isinstance(values, Tensor):
+        return [values] if values.layout is torch.strided else []
+    items = values.values() if isinstance(values, dict) else values if isinstance(values, (list, tuple)) else ()
+    return [tensor for item in items for tensor in _tensors(item)]
 
 
 def is_on_gpu(tensor):

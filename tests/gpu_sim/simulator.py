@@ -27,12 +27,13 @@ needs_simulator = pytest.mark.skipif(not IS_SUPPORTED, reason="the GPU simulator
 STRICT_TEAM, STRICT_TILE = 64, 13
 ORDERS = ("forward", "reverse", "random")
 # As `Stats` in native/runtime.cc.
-STATS = ("barriers", "shuffles", "loads", "stores", "atomics", "shared", "misses", "instructions", "cycles")
+_COUNTS = ("barriers", "shuffles", "loads", "stores", "atomics", "shared", "misses", "instructions", "cycles")
+STATS = np.dtype([(name, np.uint64) for name in _COUNTS])
 
 
 class Launch(NamedTuple):
     kernel: str
-    stats: np.ndarray  # [block], with the fields STATS. The last three are counted only if timed.
+    stats: np.ndarray  # [block], of STATS. The last three are counted only if timed.
 
 
 class KernelFault(AssertionError):
@@ -107,7 +108,7 @@ class Simulator:
         threads = STRICT_TEAM if self.strict else gpu.TEAM_SIZE
         settings = _Settings(threads, ORDERS.index(self.order), self.races, self.timed, self.preempt)
         bounds = np.array([(address, address + size) for address, size in extents], np.uint64)
-        stats = np.zeros(teams, [(name, np.uint64) for name in STATS])
+        stats = np.zeros(teams, STATS)
         shared_bytes = ctypes.c_uint64.in_dll(library, "shared_bytes")
         report = runtime.rt_launch(
             *(library.fsa_kernel, shared_bytes, arguments, len(arguments), teams),

@@ -7,15 +7,13 @@ import pytest
 from gpu_sim import needs_simulator
 from processes import ROOT, python
 
-SPEECH = "tests/kernels/test_speech.py"
-
 
 @needs_simulator
 @pytest.mark.parametrize(
     "arguments",
     [
         pytest.param(["--gpu-sim=ptx", "tests/kernels/test_tour.py"], id="tour"),
-        pytest.param(["--gpu-sim=cupy", SPEECH], id="speech"),
+        pytest.param(["--gpu-sim=cupy", "tests/kernels/test_speech.py"], id="speech"),
         pytest.param(["--gpu-sim=strict", "-m", "kernels", "tests"], id="strict"),
     ],
 )

@@ -121,7 +121,6 @@ def short_runs(monkeypatch):
     monkeypatch.setitem(sort.LONGEST_RUN, "cuda", 2000)
 
 
-@pytest.mark.kernels
 @pytest.mark.parametrize(("part", "dtype"), STOPS, ids=lambda each: getattr(each, "__name__", str(each)))
 def test_every_kernel_agrees_with_one_host_thread(device, part, dtype):
     found = [result.detach().cpu() for result in part(device, dtype)]
