@@ -8,6 +8,7 @@ from unittest import mock
 import pytest
 import torch
 
+from gpu_sim import driver
 from gpu_sim.costs import counting
 from gpu_sim.simulator import KernelFault, Simulator
 from pretended_gpu import pretended_gpu
@@ -24,6 +25,8 @@ class Plugin:
     def __init__(self, mode: str) -> None:
         self.simulator = Simulator(strict=mode == "strict", through_cupy=mode == "cupy")
         self.gpu = pretended_gpu if mode == "host" else self.simulator.gpu
+        if mode == "cupy":
+            driver.install()
         self.totals: Counter[str] = Counter()
         self.kernels: set[str] = set()
 
@@ -57,4 +60,5 @@ class Plugin:
 
     def pytest_terminal_summary(self, terminalreporter: Any) -> None:
         counts = ", ".join(f"{count:,} {name}" for name, count in self.totals.items())
-        terminalreporter.write_line(f"gpu-sim: {len(self.kernels)} kernels, {counts}")
+        if counts:
+            terminalreporter.write_line(f"gpu-sim: {len(self.kernels)} kernels, {counts}")
