@@ -27,19 +27,18 @@ from fsa.core.maps import compose_arc_maps, create_sparse, index_add, simple_rag
 from fsa.core.properties import to_str as properties_to_str
 from fsa.core.symbols import SymbolTable
 from fsa.decoding.align import Alignment, align
+from fsa.decoding.boost import boosted
 from fsa.decoding.decoder import Decoder
-from fsa.decoding.lattice import get_lattice, one_best_decoding
+from fsa.decoding.graph import lexicon_of
+from fsa.decoding.hlg import compile_hlg
 from fsa.decoding.matching import get_best_matching_stats
-from fsa.decoding.paths import get_aux_labels
 from fsa.decoding.result import Decoding, Hypothesis
+from fsa.decoding.shorthands import get_aux_labels, get_lattice, one_best_decoding
 from fsa.decoding.spans import Span
 from fsa.decoding.stream import DecoderStream, PartialResult
 from fsa.graphs.ctc import ctc_graph, ctc_topo
 from fsa.graphs.frames import convert_dense_to_fsa_vec
-from fsa.graphs.grammar import grammar_fsa
-from fsa.graphs.hlg import compile_hlg
 from fsa.graphs.levenshtein import levenshtein_alignment, levenshtein_graph
-from fsa.graphs.lexicon import Lexicon
 from fsa.graphs.linear import (
     linear_fsa,
     linear_fsa_with_self_loops,
@@ -51,7 +50,6 @@ from fsa.graphs.random import random_fsa, random_fsa_vec
 from fsa.graphs.token_lm import estimate_token_lm, token_lm
 from fsa.graphs.topology import Topology
 from fsa.graphs.training import denominator_graph, numerator_graphs
-from fsa.io.arpa import NgramModel, read_arpa
 from fsa.io.draw import to_dot
 from fsa.io.openfst import read_openfst, write_openfst
 from fsa.io.saved import load, save
@@ -85,9 +83,14 @@ from fsa.losses.transducer.recursion import joint_mutual_information_recursion, 
 from fsa.search.beam import intersect_dense_pruned
 from fsa.search.exact import intersect_dense
 from fsa.search.online import DecodeStateInfo, OnlineDenseIntersecter
+from fsa.search.stream import SearchStream
 from fsa.search.transducer.config import RnntDecodingConfig
 from fsa.search.transducer.search import transducer_search
 from fsa.search.transducer.streams import RnntDecodingStream, RnntDecodingStreams
+from fsa.words.grammar import grammar_fsa
+from fsa.words.lexicon import Lexicon
+from fsa.words.ngrams import NgramModel, read_arpa
+from fsa.words.tokens import read_tokens
 from ragged import RaggedShape, RaggedTensor
 from ragged.indexes import index_select
 
@@ -116,6 +119,10 @@ __all__ = [
     "RnntDecodingStream",
     "RnntDecodingStreams",
     "Span",
+    "SearchStream",
+    "boosted",
+    "lexicon_of",
+    "read_tokens",
     "SymbolTable",
     "Topology",
     "add_epsilon_self_loops",

@@ -2,15 +2,34 @@
 
 import importlib
 import sys
+from types import ModuleType
 
 MOVED = {
-    "fsa.algorithms.streaming": "fsa.search.stream",
+    "algorithms.beam_search": ["search.beam"],
+    "algorithms.chunked_search": ["search.chunks"],
+    "algorithms.online": ["search.online"],
+    "algorithms.search_history": ["search.history"],
+    "algorithms.streaming": ["search.stream"],
+    "decoding.transducer": ["search.transducer"],
+    "decoding.transducer.config": ["search.transducer.config"],
+    "decoding.transducer.logs": ["search.transducer.logs"],
+    "decoding.transducer.streams": ["search.transducer.streams"],
+    "decoding.vocabulary": ["words.vocabulary"],
+    "graphs.boost": ["decoding.boost"],
+    "graphs.lexicon": ["decoding.graph", "words.lexicon"],
+    "graphs.tokens": ["words.tokens"],
+    "io.arpa": ["words.ngrams"],
 }
 
 
 def keep_old_paths() -> None:
-    """Make each old path import its module, and reach it as an attribute of its package."""
-    for old, new in MOVED.items():
-        package, _, name = old.rpartition(".")
-        sys.modules[old] = importlib.import_module(new)
-        setattr(sys.modules[package], name, sys.modules[old])
+    """Make each old path import its contents, and reach them as an attribute of its package."""
+    for old, homes in MOVED.items():
+        module, *others = (importlib.import_module(f"fsa.{home}") for home in homes)
+        if others:
+            names = {name: value for home in (module, *others) for name, value in vars(home).items() if name[0] != "_"}
+            module = ModuleType(f"fsa.{old}")
+            vars(module).update(names)
+        package, _, name = f"fsa.{old}".rpartition(".")
+        sys.modules[f"fsa.{old}"] = module
+        setattr(sys.modules[package], name, module)

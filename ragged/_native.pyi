@@ -1,3 +1,5 @@
+from typing import Any
+
 import numpy as np
 from numpy.typing import NDArray
 
@@ -8,6 +10,10 @@ _Rows = tuple[_Ints, _Ints]  # splits, values
 _Built = tuple[_Ints, _Ints, _Ints, _Ints]  # state splits, arc splits, destinations, labels
 _Symbols = dict[str, int] | None
 _Fst = tuple[_Ints, _Ints, _Ints, _Ints, _Floats]  # arc splits, destinations, labels, aux labels, scores
+
+NO_TOKEN: int
+
+class TooManyArcs(RuntimeError): ...
 
 class HostKernel:
     argument_bytes: int
@@ -99,3 +105,20 @@ def phrase_paths(
     starts: list[int],
     /,
 ) -> tuple[int, _Ints, _Ints, _Ints, _Floats]: ...
+
+class WordLatticeLimits:
+    def __init__(self, beam: float, free_work: int, work_per_link: int, narrowed_ways: int, /) -> None: ...
+
+def word_lattices(
+    frames: Batch,
+    output_splits: _Ints,
+    outputs: _Ints,
+    am_scores: _Floats,
+    lm_scores: _Floats,
+    lexicon_scores: _Floats,
+    roles: list[int],
+    unknown_word: int,
+    first_piece: int,
+    limits: WordLatticeLimits,
+    /,
+) -> dict[str, Any]: ...

@@ -41,6 +41,12 @@ def as_int(value: Any, name: str) -> int:
     return whole
 
 
+def checked_count(value: Any, name: str, lowest: int = 1) -> int:
+    if (count := as_int(value, name)) < lowest:
+        raise ValueError(f"{name} must be {lowest} or more, not {count}")
+    return count
+
+
 def _described(value: Any) -> str:
     return repr(value) if value is None or isinstance(value, float) else type(value).__name__
 

@@ -2,7 +2,7 @@
 # Runs the tests on a build with AddressSanitizer and UndefinedBehaviorSanitizer. Needs Linux and GCC.
 # It works on a copy of the sources in build/sanitize, so the ordinary build stays. Arguments go to pytest:
 #
-#   FSA_FUZZ_SECONDS=120 bash scripts/sanitize.sh tests/robustness/test_fuzz.py
+#   FSA_FUZZ_CASES=50000 bash scripts/sanitize.sh tests/robustness/test_fuzz.py
 #
 # FSA_PYTHON is the absolute path of a Python that has the test tools; by default, that of `make test`.
 set -euo pipefail

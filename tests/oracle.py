@@ -133,3 +133,15 @@ def sentence_score(ngrams, order, words):
 
     padded = ("<s>", *words, "</s>")
     return sum(score(padded[max(0, end - order) : end]) for end in range(2, len(padded) + 1))
+
+
+def matched_words(reference, hypothesis):
+    """[hypothesis word] whether an alignment with the fewest edits has it right."""
+    row = [(j, (False,) * j) for j in range(len(hypothesis) + 1)]
+    for word in reference:
+        previous, row = row, [(row[0][0] + 1, ())]
+        for j, guess in enumerate(hypothesis):
+            paired = previous[j][0] + (guess != word), (*previous[j][1], guess == word)
+            deleted, inserted = (previous[j + 1][0] + 1, previous[j + 1][1]), (row[j][0] + 1, (*row[j][1], False))
+            row.append(min(paired, deleted, inserted, key=lambda way: way[0]))
+    return row[-1][1]

@@ -49,6 +49,7 @@ SAMPLES = {
     "decoder": "Decoder(hlg)",
     "decoding": "decoder([speech])[0]",
     "online": "OnlineDenseIntersecter(topo, 2, 20.0, 8.0, 1, 50)",
+    "search": "SearchStream(topo, 20.0, 8.0, 1, 50)",
     "config": "RnntDecodingConfig(4, 2, 8.0, 4, 3)",
     "streams": "RnntDecodingStreams([RnntDecodingStream(trivial_graph(3, device)) for _ in range(2)], config)",
     "advanced": "(lambda group: group.advance(noise(2, 4)) or group)(streams)",
@@ -169,6 +170,8 @@ align(log_probs, lengths, [[1, 2], [3]], blank=0); align(speech[None], [6], ['a 
 Decoder(hlg, word_bonus=0.5, boost={'ab': 1.0, 'ba': 1.0}, device=device)
 decoder.__call__(speech[None], ints([6]))
 decoder.stream(); Decoder(hlg); decoder.stream().feed(speech); decoder.stream().finish(); decoding.nbest(2)
+boosted(hlg, {'ba': 1.0}); lexicon_of(hlg); read_tokens(['<blk>', 'a']); SearchStream(topo, 20.0, 8.0, 1, 50)
+search.feed(log_probs[0]); search.partial(True); search.finish()
 decoding.oracle_errors('a cab'); decoding.rescored(MODEL, lm_scale=0.5, weight=0.5, nbest=2)
 get_best_matching_stats(RaggedTensor([[1, 2, 3], [1, 2, 3]], device=device), floats, ints([1] * 6), 3, 1, 3, 2)
 RnntDecodingConfig(4, 2, 8.0, 4, 3); RnntDecodingStream(topo); RnntDecodingStreams([RnntDecodingStream(topo)], config)

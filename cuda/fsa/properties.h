@@ -5,7 +5,7 @@
 namespace fsa {
 
 // Finds the property bits that each automaton lacks, and its largest label, in O(states + arcs).
-// Destinations must be in range. The bits are those of fsa/core/properties.py.
+// Destinations must be in range. The bits have k2's values.
 struct Properties {
   Graphs graphs;
   Span<const int> labels;
@@ -13,7 +13,7 @@ struct Properties {
   Span<int> lacking;  // [fsa]
   Span<int> max_labels;  // [fsa]
 
-  enum Bit {
+  enum PropertyBit {
     kValid = 1, kNonempty = 2, kTopSorted = 4, kAcyclic = 8, kArcSorted = 16,
     kDeterministic = 32, kEpsilonFree = 64, kAccessible = 128, kCoaccessible = 256,
   };

@@ -10,7 +10,6 @@
 
 namespace fsa {
 
-// As in fsa/search/transducer/logs.py.
 enum RnntOutcome { kRnntDone, kRnntBadLogProb, kRnntBadGraphScore, kRnntBadRows, kRnntLogFull, kRnntScratchFull };
 
 struct RnntHeader {

@@ -17,6 +17,7 @@
 #include "host/phrase_paths.h"
 #include "host/remove_epsilon.h"
 #include "host/text.h"
+#include "host/word_lattice.h"
 #include "without_gil.h"
 
 namespace py = pybind11;
@@ -25,6 +26,7 @@ namespace fsa::host {
 namespace {
 
 using Ints = py::array_t<int, py::array::c_style>;
+using Floats = py::array_t<float, py::array::c_style>;
 using Doubles = py::array_t<double, py::array::c_style>;
 
 struct Batch {
@@ -154,6 +156,23 @@ py::tuple phrase_paths(const Batch& fsa, const Ints& word_splits, const Ints& wo
                         give(paths.bonuses));
 }
 
+py::dict word_lattices(const Batch& frames, const Ints& output_splits, const Ints& outputs, const Floats& am_scores,
+                       const Floats& lm_scores, const Floats& lexicon_scores, const std::vector<uint8>& roles,
+                       int unknown_word, int first_piece, const WordLatticeLimits& limits) {
+  const FrameColumns columns{output_splits.data(), outputs.data(), am_scores.data(), lm_scores.data(),
+                             lexicon_scores.data()};
+  WordLattices result(columns, {{roles.data(), int64(roles.size())}, -1, unknown_word, first_piece, true}, limits);
+  without_gil([&] { for (int i = 0; i < frames.size(); ++i) result.add(frames[i]); });
+  using namespace py::literals;
+  return py::dict("built"_a = give(result.out), "state_steps"_a = give(result.state_steps),
+                  "scores"_a = give(result.scores), "am_scores"_a = give(result.am_scores),
+                  "lm_scores"_a = give(result.lm_scores), "lexicon_scores"_a = give(result.lexicon_scores),
+                  "arc_spellings"_a = give(result.arc_spellings), "spellings"_a = give(result.spellings),
+                  "last_nodes"_a = give(result.last_nodes), "node_splits"_a = give(result.node_splits),
+                  "node_parents"_a = give(result.node_parents), "node_arcs"_a = give(result.node_arcs),
+                  "node_steps"_a = give(result.node_steps), "num_narrowed"_a = result.num_narrowed);
+}
+
 void bind_decoding_graphs(py::module_& module) {
   using IntList = std::vector<int>;
   using FloatList = std::vector<float>;
@@ -162,6 +181,9 @@ void bind_decoding_graphs(py::module_& module) {
   py::class_<Speller>(module, "Speller").def(py::init<IntList, IntList, IntList, int, bool, bool, int, float, float>());
   py::class_<PhraseTree>(module, "PhraseTree")
       .def(py::init<decltype(PhraseTree::children), FloatList, FloatList, IntList, IntList>());
+  py::class_<WordLatticeLimits>(module, "WordLatticeLimits").def(py::init<double, int64_t, int64_t, int>());
+  module.attr("NO_TOKEN") = kNone;
+  module.def("word_lattices", &word_lattices);
   module.def("decoding_graph", &decoding_graph);
   module.def("phrase_paths", &phrase_paths);
 }
@@ -169,6 +191,7 @@ void bind_decoding_graphs(py::module_& module) {
 }  // namespace
 
 void bind(py::module_& module) {
+  py::register_local_exception<TooManyArcs>(module, "TooManyArcs", PyExc_RuntimeError);
   py::class_<Batch>(module, "Batch").def(py::init<Ints, Ints, Ints, Ints, std::optional<Doubles>>());
   module.def("intersect", &intersect);
   module.def("determinize", &determinize);

@@ -15,6 +15,10 @@ namespace fsa::host {
 
 constexpr int64_t kMaxElements = INT32_MAX;
 
+struct TooManyArcs : std::runtime_error {
+  using std::runtime_error::runtime_error;
+};
+
 // How many arcs an algorithm may make, or do the work of making.
 struct Budget {
   int64_t max_arcs;
@@ -22,8 +26,8 @@ struct Budget {
 
   void check(int64_t arcs) const {
     if (arcs <= max_arcs) return;
-    throw std::runtime_error(std::string(algorithm) + " stopped at a size of " + std::to_string(arcs) +
-                             " arcs, past max_arcs=" + std::to_string(max_arcs) + "; " + advice + ", or raise max_arcs");
+    throw TooManyArcs(std::string(algorithm) + " stopped at a size of " + std::to_string(arcs) +
+                      " arcs, past max_arcs=" + std::to_string(max_arcs) + "; " + advice + ", or raise max_arcs");
   }
 };
 

@@ -1,6 +1,7 @@
 """Totals over the paths of automata that may have cycles. Those that do are solved on the CPU."""
 
 import math
+from bisect import bisect_left, bisect_right
 from collections.abc import Callable
 from typing import Any
 
@@ -82,6 +83,19 @@ def _check_scores(scores: Tensor, arcs: Tensor, operation: str) -> None:
         raise ValueError(f"{operation}: the score of arc {arcs[first_true(spoiled)]} is NaN or +inf")
 
 
+def _useful_arcs(fsa: Fsa, operation: str) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+    """The arcs that lie on a path, and their sources, destinations and scores."""
+    # What lies on no path may be anything, a cycle that gains included.
+    passable, arcs = kept_arcs(fsa._structure, fsa.scores != -math.inf)
+    useful = useful_states(passable)
+    sources, dests = passable.sources(), passable.batch_dests()
+    chosen = true_positions(gather(useful, sources) & gather(useful, dests))
+    arcs, sources, dests = (gather(column, chosen) for column in (arcs, sources, dests))
+    scores = gather(fsa.scores, arcs)
+    _check_scores(scores, arcs, operation)
+    return arcs, sources, dests, scores
+
+
 @torch.no_grad()
 def state_totals(fsa: Fsa, operation: str, log_semiring: bool = False, backward: bool = False) -> tuple[Tensor, Tensor]:
     """[state] the float64 total from the start or, backward, to the end; and if tropical, the best arc that way.
@@ -91,14 +105,7 @@ def state_totals(fsa: Fsa, operation: str, log_semiring: bool = False, backward:
     structure = fsa._structure
     if is_acyclic(structure):
         return Sweep(structure, log_semiring, backward, operation).run(fsa.scores)
-    # What lies on no path may be anything, a cycle that gains included.
-    passable, arcs = kept_arcs(structure, fsa.scores != -math.inf)
-    useful = useful_states(passable)
-    sources, dests = passable.sources(), passable.batch_dests()
-    chosen = true_positions(gather(useful, sources) & gather(useful, dests))
-    arcs, sources, dests = (gather(column, chosen) for column in (arcs, sources, dests))
-    scores = gather(fsa.scores, arcs)
-    _check_scores(scores, arcs, operation)
+    arcs, sources, dests, scores = _useful_arcs(fsa, operation)
     if backward:
         sources, dests = dests, sources
     seeds = _seeds(structure.final_states() if backward else structure.start_states(), structure.num_states)
@@ -115,3 +122,36 @@ def totals_to_end(fsa: Fsa, operation: str, log_semiring: bool = False) -> tuple
         which = name_member(fsa._structure, first_true(spoiled))
         raise ValueError(f"{operation}: a path of {which} has a score that is NaN or +inf")
     return to_end, best_arcs, totals
+
+
+def cyclic_log_totals(fsa: Fsa, operation: str) -> Tensor:
+    """[fsa] the float64 log-sum of all its paths, however many there are. Differentiable."""
+    structure = fsa._structure
+    _, sources, dests, scores = _useful_arcs(fsa, operation)
+
+    def complain(states: list[int]) -> str:
+        member = int(structure.fsa_of_states()[states[0]])
+        start = int(structure.state_splits[member])
+        cycle = name_cycle([state - start for state in _cycle_through(states[0], sources, dests)])
+        return f"{operation}: {name_member(structure, member)} has the cycle {cycle}, where the sum does not converge"
+
+    sums = log_sums(structure.num_states, sources, dests, scores, structure.start_states(), complain)
+    return gather(sums, structure.final_states(), -math.inf)
+
+
+def _cycle_through(state: int, sources: Tensor, dests: Tensor) -> list[int]:
+    """The shortest, by a breadth-first search over arcs whose sources ascend. There must be one."""
+    from_states, to_states = sources.tolist(), dests.tolist()
+    previous: dict[int, int] = {}
+    queue = [state]
+    for source in queue:
+        for dest in to_states[bisect_left(from_states, source) : bisect_right(from_states, source)]:
+            if dest not in previous:
+                previous[dest] = source
+                queue.append(dest)
+        if state in previous:
+            break
+    cycle = [previous[state]]
+    while cycle[-1] != state:
+        cycle.append(previous[cycle[-1]])
+    return cycle[::-1]

@@ -7,9 +7,10 @@ from torch import Tensor
 
 from fsa.core.structure import Structure
 from ragged.indexes import empty_ints, first_true, gather, zero_ints
-from ragged.launch import launch
+from ragged.launch import kernel_enum, launch
 
-_SELF_LOOP, _LONGER_CYCLE = 1, 2
+_Cycle = kernel_enum("Cycle")
+_SELF_LOOP, _LONGER_CYCLE = int(_Cycle.SELF_LOOP), int(_Cycle.LONGER)
 _MAX_STATES_SHOWN = 12
 
 
@@ -37,8 +38,12 @@ def _find_levels(structure: Structure) -> Levels:
     return levels
 
 
-def is_acyclic(structure: Structure) -> bool:
+def _has_no_cycles(structure: Structure) -> bool:
     return not structure.derived(_find_levels).cycles.any()
+
+
+def is_acyclic(structure: Structure) -> bool:
+    return structure.derived(_has_no_cycles)
 
 
 def name_member(structure: Structure, fsa: int) -> str:
@@ -55,6 +60,8 @@ def name_cycle(states: list[int]) -> str:
 def levels_of(structure: Structure, operation: str, allow_self_loops: bool = False) -> Levels:
     """Levels such that every arc leads to a later one, or a ValueError that names a cycle."""
     levels = structure.derived(_find_levels)
+    if is_acyclic(structure):
+        return levels
     cyclic = levels.cycles & (_LONGER_CYCLE if allow_self_loops else _LONGER_CYCLE | _SELF_LOOP)
     if cyclic.any():
         fsa = first_true(cyclic)

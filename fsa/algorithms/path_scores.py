@@ -88,13 +88,11 @@ def state_scores(fsa: Fsa, use_double_scores: bool, log_semiring: bool, backward
     return _result(scores.clone(), use_double_scores)  # The caller may edit it; backward needs the original.
 
 
-@eager
-def tot_scores(fsa: Fsa, use_double_scores: bool, log_semiring: bool) -> Tensor:
+def acyclic_totals(fsa: Fsa, log_semiring: bool) -> Tensor:
     # A log total is swept backward, which needs no entering arcs. A tropical one is swept forward,
     # so that among tied paths its gradient marks the one that `shortest_path` takes.
     ends = fsa._structure.start_states() if log_semiring else fsa._structure.final_states()
-    totals = gather(_sweep(fsa, log_semiring, log_semiring, "get_tot_scores"), ends, -math.inf)
-    return _result(totals, use_double_scores)
+    return gather(_sweep(fsa, log_semiring, log_semiring, "get_tot_scores"), ends, -math.inf)
 
 
 @eager

@@ -1,7 +1,6 @@
 """Choosing several paths from each automaton. They come as [fsa][path][arc], with arcs numbered across the batch."""
 
 import math
-import operator
 
 import torch
 from torch import Tensor
@@ -15,6 +14,7 @@ from fsa.core.attributes import from_arc_map
 from fsa.core.budget import arc_budget
 from fsa.core.fsa import Fsa, assemble, survey_of
 from ragged import RaggedTensor, _native
+from ragged.arguments import checked_count
 from ragged.indexes import MAX_ELEMENTS, check_size, count_up, empty_ints, gather, splits_from_sizes, true_positions
 from ragged.launch import eager, launch, teams_for
 from ragged.ops.scan import cumsum_rows
@@ -22,12 +22,6 @@ from ragged.ops.softmax import softmax_rows
 from ragged.shape import shape_of
 
 _WORK_PER_PATH = 256
-
-
-def _checked_count(count: int, name: str) -> int:
-    if operator.index(count) < 0:
-        raise ValueError(f"{name} must be 0 or more, not {count}")
-    return count
 
 
 def _grouped(counts: Tensor, arc_splits: Tensor, arcs: Tensor) -> RaggedTensor:
@@ -45,7 +39,7 @@ def random_paths(fsas: Fsa, use_double_scores: bool, num_paths: int) -> RaggedTe
     to_end, _, totals = totals_to_end(fsas, "random_paths", log_semiring=True)
     has_paths = totals > -math.inf
     members = true_positions(has_paths)
-    count = check_size(len(members) * _checked_count(num_paths, "num_paths"), "paths")
+    count = check_size(len(members) * checked_count(num_paths, "num_paths", 0), "paths")
     onward = gather(to_end, structure.batch_dests())
     onward = torch.where(onward == -math.inf, onward, onward + fsas.scores.detach())
     reach = cumsum_rows(structure.arc_splits, softmax_rows(structure.arc_splits, onward, logs=False), exclusive=False)
@@ -79,7 +73,7 @@ def k_best_paths(fsas: Fsa, k: int, distinct: str | None = None, *, max_arcs: in
     of the `k` best sequences of its values, ignoring 0 and -1. Cycles are allowed unless their score is positive.
     Paths with more than `max_arcs` in all, by default what fits comfortably in memory, are a RuntimeError.
     """
-    k, device = min(_checked_count(k, "k"), MAX_ELEMENTS), fsas.device
+    k, device = min(checked_count(k, "k", 0), MAX_ELEMENTS), fsas.device
     survey_of(fsas)
     searched, arc_map = (fsas, None) if distinct is None else _spelling(fsas, distinct)
     labels = count_up(fsas.num_arcs, device) + 1 if distinct is None else searched.labels

@@ -28,10 +28,14 @@ def shortest_path(fsa: Fsa, use_double_scores: bool = True) -> Fsa:
     Among tied arcs into a state, the later wins. Paths are always compared in float64.
     Cyclic input is searched on the CPU; a cycle with a positive score on a path is a ValueError.
     """
+    return best_paths(fsa, "shortest_path")
+
+
+def best_paths(fsa: Fsa, operation: str) -> Fsa:
     structure, device = fsa._structure, fsa.device
-    totals, best_arcs = state_totals(fsa, "shortest_path")
+    totals, best_arcs = state_totals(fsa, operation)
     if (spoiled := gather(totals, structure.final_states()).isnan()).any():
-        raise ValueError(f"shortest_path: a path of automaton {first_true(spoiled)} has a score that is NaN")
+        raise ValueError(f"{operation}: a path of automaton {first_true(spoiled)} has a score that is NaN")
     paths, lengths = empty_ints(structure.num_states, device), empty_ints(structure.num_fsas, device)
     launch(
         "TraceBack",

@@ -10,8 +10,10 @@ from torch import Tensor
 from fsa.core.files import FilePath, naming
 from fsa.core.fsa import Fsa
 from fsa.core.symbols import SymbolTable
-from fsa.graphs.lexicon import Lexicon, is_marker
-from fsa.graphs.tokens import WORD_PIECE_MARK, Alphabet
+from fsa.decoding.graph import DecodingGraph
+from fsa.words.case import folded
+from fsa.words.lexicon import Lexicon, is_marker
+from fsa.words.tokens import WORD_PIECE_MARK, Alphabet
 
 # Attention costs the square of the length, so long audio is heard in pieces, each with some of its neighbours.
 _PIECE_SECONDS, _CONTEXT_SECONDS = 30, 2
@@ -85,12 +87,13 @@ class AcousticModel:
 
     def check_graph(self, graph: Fsa) -> None:
         """A graph for other tokens would decode without complaint, into nonsense."""
-        theirs = getattr(graph, "labels_sym", SymbolTable())._id2sym
+        vocabulary = DecodingGraph.from_fsa(graph).vocabulary
+        theirs = vocabulary.tokens._id2sym if len(vocabulary.tokens) > 1 else {}
         for token, i in self._alphabet.letters.items():
-            if str(theirs.get(i, token)).casefold() != token.casefold():
+            if folded(str(theirs.get(i, token))) != folded(token):
                 raise ValueError(f"the graph is for another model: its token {i} is {theirs[i]!r}, not {token!r}")
-        if getattr(graph, "blank", self.blank) != self.blank:
-            raise ValueError(f"the graph's blank is token {graph.blank}, but the model's is {self.blank}")
+        if vocabulary.blank != self.blank:
+            raise ValueError(f"the graph's blank is token {vocabulary.blank}, but the model's is {self.blank}")
 
     @torch.no_grad()
     def _hear(self, samples: Tensor) -> Tensor:

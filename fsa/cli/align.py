@@ -8,7 +8,6 @@ from functools import cache, partial
 from itertools import chain
 from pathlib import Path
 
-import torch
 from torch import Tensor
 
 from fsa.cli.batch_job import BatchJob, add_emissions_arguments, check_frame_seconds, usable_device
@@ -54,8 +53,7 @@ def run(args: argparse.Namespace) -> None:
     def work(batch: dict[str, Tensor]) -> list[str]:
         parts = [[parts_of(word) for word in transcripts[name]] for name in batch]  # [utterance][word][part]
         spoken = [[part for word in words for part in word] for words in parts]
-        padded = torch.nn.utils.rnn.pad_sequence(list(batch.values()), batch_first=True).to(device)
-        results = align(padded, [len(frames) for frames in batch.values()], spoken, lexicon, exact=args.exact)
+        results = align([frames.to(device) for frames in batch.values()], None, spoken, lexicon, exact=args.exact)
         texts = []
         for name, its_parts, result in zip(batch, parts, results):
             if result.error:

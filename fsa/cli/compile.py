@@ -4,9 +4,12 @@ import argparse
 import sys
 
 from fsa.cli.graph_files import checked_output
-from fsa.graphs.hlg import UNKNOWN_COST, UNKNOWN_TOKEN_COST, compile_hlg
-from fsa.graphs.lexicon import Lexicon, read_tokens
+from fsa.decoding.graph import DecodingGraph
+from fsa.decoding.hlg import compile_hlg
 from fsa.io.saved import save
+from fsa.words.lexicon import Lexicon
+from fsa.words.tokens import read_tokens
+from fsa.words.vocabulary import UNKNOWN_COST, UNKNOWN_TOKEN_COST
 
 
 def _name_or_id(text: str) -> int | str:
@@ -75,6 +78,6 @@ def run(args: argparse.Namespace) -> None:
         progress=True,
     )
     save(graph, output)
-    words = getattr(graph, "unknown_word", len(graph.aux_labels_sym)) - 1
-    vocabulary = f"{words:,} words{' and an open vocabulary' * hasattr(graph, 'unknown_word')}"
-    print(f"wrote {output}: {vocabulary}, {graph.shape[0]:,} states, {graph.num_arcs:,} arcs", file=sys.stderr)
+    vocabulary = DecodingGraph.from_fsa(graph).vocabulary
+    words = f"{len(vocabulary.known_words()):,} words{' and an open vocabulary' * vocabulary.is_open}"
+    print(f"wrote {output}: {words}, {graph.shape[0]:,} states, {graph.num_arcs:,} arcs", file=sys.stderr)

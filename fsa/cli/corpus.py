@@ -1,6 +1,5 @@
 """The files that describe a set of utterances."""
 
-import math
 import re
 import statistics
 import warnings
@@ -11,9 +10,9 @@ from contextlib import contextmanager, suppress
 from functools import cached_property
 
 import numpy as np
-import torch
 from torch import Tensor
 
+from fsa.core.dense import as_frames
 from fsa.core.emissions import are_logits
 from fsa.core.files import FilePath, naming, numbered_fields, read_text
 
@@ -81,7 +80,4 @@ def _checked_frames(name: str, array: np.ndarray) -> Tensor:
         raise ValueError(f"the utterance id {name!r} is empty or has white space, so a transcript could not hold it")
     if array.ndim != 2 or array.dtype.kind != "f":
         raise ValueError(f"{name} must be a [frame][class] array of floats, not {array.dtype} {array.shape}")
-    frames = torch.from_numpy(array.astype(np.float32))
-    if not (frames < math.inf).all():
-        raise ValueError(f"{name} holds NaN or +inf")
-    return frames
+    return as_frames(array, name).float()

@@ -18,13 +18,14 @@ from fsa.cli.timed_text import ctm_lines, json_line
 from fsa.core.files import FilePath, atomic_write, naming, numbered_fields, read_text
 from fsa.core.fsa import Fsa
 from fsa.decoding import decoder as defaults
+from fsa.decoding.boost import BadPhrase
 from fsa.decoding.errors import WordErrors
 from fsa.decoding.result import Decoding, Hypothesis
-from fsa.graphs.boost import BadPhrase
-from fsa.graphs.lexicon import checked_cost
-from fsa.io.arpa import read_arpa
+from fsa.decoding.slf import slf_text
+from fsa.decoding.word_lattice import WordLattice
 from fsa.io.openfst import write_openfst
-from fsa.io.slf import slf_text
+from fsa.words.lexicon import checked_cost
+from fsa.words.ngrams import read_arpa
 
 _LATTICE_SUFFIXES = {"openfst": ".fst", "slf": ".slf"}
 
@@ -78,7 +79,7 @@ class _Result(NamedTuple):
     lines: list[str]
     words: list[str]
     oracle_errors: int
-    lattice: Fsa | None
+    lattice: WordLattice | None
 
 
 class DecodingJob:
@@ -103,7 +104,7 @@ class DecodingJob:
         self._boosts, self._boost_lines = _read_boosts(args.boost) if args.boost else ({}, {})
         self._lm = read_arpa(args.rescore) if args.rescore else None
 
-    def _decoder(self, graph: Fsa | FilePath, device: torch.device) -> defaults.Decoder:
+    def _decoder(self, graph: Fsa | FilePath, device: torch.device, tables: dict[str, Any]) -> defaults.Decoder:
         args = self._args
         needs_lattice = args.format != "text" or args.nbest or args.rescore or args.lattice_dir or args.oracle
         try:
@@ -116,14 +117,21 @@ class DecodingJob:
                 lattice_beam=args.lattice_beam if needs_lattice else 0,
                 max_active=args.max_active,
                 device=device,
+                **tables,
             )
         except BadPhrase as error:
             raise ValueError(f"{args.boost}: line {self._boost_lines[error.args[0]]}: {error}") from None
 
     def run(
-        self, graph: Fsa | FilePath, read: Callable[[str], Tensor], frame_seconds: float, device: torch.device
+        self,
+        graph: Fsa | FilePath,
+        read: Callable[[str], Tensor],
+        frame_seconds: float,
+        device: torch.device,
+        **tables: Any,
     ) -> None:
-        args, decoder = self._args, self._decoder(graph, device)
+        """`tables` are the decoder's `words` and `tokens`."""
+        args, decoder = self._args, self._decoder(graph, device, tables)
 
         def work(batch: dict[str, Tensor]) -> list[_Result]:
             decodings = decoder(
@@ -160,12 +168,12 @@ class DecodingJob:
         else:
             lines = [" ".join([name, *decoding.words])]
         oracle = decoding.oracle_errors(self._references[name]) if args.oracle and self._references else 0
-        return _Result(lines, decoding.words, oracle, decoding.lattice if args.lattice_dir else None)
+        return _Result(lines, decoding.words, oracle, decoding._word_lattice if args.lattice_dir else None)
 
-    def _write_lattice(self, name: str, lattice: Fsa, frame_seconds: float) -> None:
+    def _write_lattice(self, name: str, lattice: WordLattice, frame_seconds: float) -> None:
         path = Path(self._args.lattice_dir, file_name(name) + _LATTICE_SUFFIXES[self._args.lattice_format])
         if self._args.lattice_format == "openfst":
-            write_openfst(lattice, path)
+            write_openfst(lattice.fsa, path)
             return
         with atomic_write(path) as file:
             file.write(slf_text(lattice, name, frame_seconds, self._args.word_bonus).encode())

@@ -12,6 +12,7 @@ from torch import Tensor
 import fsa
 from fsa.cli.corpus import Emissions, read_transcripts
 from fsa.decoding.errors import WordErrors
+from fsa.decoding.graph import DecodingGraph
 
 DATA = Path(__file__).parent / "demo_data"
 _FRAMES_PER_SECOND = 50
@@ -63,7 +64,8 @@ def run(args: argparse.Namespace) -> None:
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "skipped")
         graph = fsa.compile_hlg(tokens, DATA / "en-20k.arpa.gz", open_vocabulary=True, progress=True)
-    print(f"   {graph.unknown_word - 1:,} words, {graph.num_arcs:,} arcs, {time.perf_counter() - start:.1f} s")
+    known = set(DecodingGraph.from_fsa(graph).vocabulary.known_words())
+    print(f"   {len(known):,} words, {graph.num_arcs:,} arcs, {time.perf_counter() - start:.1f} s")
 
     seconds = sum(map(len, speech.values())) / _FRAMES_PER_SECOND
     print(f"\n2. Decoding {seconds:.0f} s of LibriVox speech, as wav2vec 2.0 heard it")
@@ -82,7 +84,7 @@ def run(args: argparse.Namespace) -> None:
     print()
     for method, hypotheses in outputs.items():
         print(f"   {method:<8}", WordErrors.of(zip((references[name] for name in speech), hypotheses)))
-    unknown = sorted({word for words in references.values() for word in words if word not in graph.aux_labels_sym})
+    unknown = sorted({word for words in references.values() for word in words if word not in known})
     print(f"   The model lacks these, so they can only be spelled: {', '.join(unknown)}")
 
     print("\n3. Drawing a lattice")

@@ -10,9 +10,9 @@ from fsa.cli.acoustic_model import AcousticModel
 from fsa.cli.batch_job import usable_device
 from fsa.cli.decoding import DecodingJob, add_decoding_arguments
 from fsa.core.files import naming
-from fsa.graphs.hlg import compile_hlg
-from fsa.io.arpa import read_arpa
+from fsa.decoding.hlg import compile_hlg
 from fsa.io.saved import load
+from fsa.words.ngrams import read_arpa
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

@@ -7,7 +7,7 @@ from dataclasses import replace
 from itertools import islice
 
 from fsa.decoding.spans import Span
-from fsa.graphs.lexicon import Lexicon
+from fsa.words.lexicon import Lexicon
 
 _INNER_APOSTROPHE = re.compile(r"(?<=\w)[\u2019\u02bc](?=\w)")
 _BREAKS = re.compile(r"[-/\u2010-\u2015\u2026\s]+|\.\.+|(?<=\w)[,;:\u3001\u3002\uff0c](?=\w)")

@@ -24,6 +24,20 @@ class AttributeValueError(ValueError, AttributeError):
     """Bad input whose fault lies in an attribute. Programs written for k2 catch it as an AttributeError."""
 
 
+class unless_assigned(property):
+    """A property that gives way to an attribute of its name, which programs and files from before it may have."""
+
+    def __get__(self, fsa: Any, owner: type | None = None) -> Any:
+        if fsa is None:
+            return self
+        assert self.fget is not None
+        is_assigned = self.fget.__name__ in fsa._tensor_attr or self.fget.__name__ in fsa._non_tensor_attr
+        return fsa.__getattr__(self.fget.__name__) if is_assigned else self.fget(fsa)
+
+
+_FREE = unless_assigned()  # Stands for a name that the class does not have.
+
+
 class AttributeStore:
     scores: Tensor
 
@@ -50,7 +64,7 @@ class AttributeStore:
             object.__setattr__(self, name, value)
         elif name == "_properties":
             self.__dict__[name] = None
-        elif name in self.__dict__ or hasattr(type(self), name):
+        elif name in self.__dict__ or not isinstance(getattr(type(self), name, _FREE), unless_assigned):
             raise AttributeValueError(f"{name!r} belongs to the Fsa class, and cannot be assigned")
         elif name == "scores" or isinstance(value, (Tensor, RaggedTensor)):
             if name == "scores":

@@ -11,6 +11,9 @@ from fsa.core.structure import Structure
 from ragged import RaggedTensor
 from ragged.indexes import gather
 
+# What a decoding graph keeps so that it can be edited. They can be large, and mean nothing on its lattices.
+GRAPH_ONLY = ("packed_lexicon", "word_starts")
+
 
 class Origin(NamedTuple):
     """One input of an algorithm, and which of its arcs each output arc comes from."""
@@ -49,9 +52,9 @@ def carry(structure: Structure, labels: Tensor, *origins: Origin, given: Mapping
     return assemble(structure, labels, per_arc, {name: value for name, value in others.items() if name not in per_arc})
 
 
-def from_arc_map(fsa: Fsa, structure: Structure, arc_map: Tensor) -> Fsa:
+def from_arc_map(fsa: Fsa, structure: Structure, arc_map: Tensor, without: tuple[str, ...] = ()) -> Fsa:
     """The output of an algorithm each of whose arcs is one of the input's, with its label."""
-    return carry(structure, gather(fsa.labels, arc_map, -1), Origin(fsa, arc_map))
+    return carry(structure, gather(fsa.labels, arc_map, -1), Origin(fsa, arc_map, without))
 
 
 def _is_float(value: PerArc) -> bool:

@@ -11,7 +11,7 @@ from fsa.core.arcs import check_num_states
 from fsa.core.attributes import from_arc_map
 from fsa.core.fsa import Fsa, PerArc, assemble, survey_of
 from fsa.core.structure import Structure
-from ragged.indexes import as_ints, check_range, check_same_device, count_up, gather, splits_from_ids
+from ragged.indexes import as_ints, check_range, check_same_device, check_size, count_up, gather, splits_from_ids
 from ragged.launch import eager
 
 
@@ -35,6 +35,13 @@ def from_columns(num_states: int, sources: Tensor, dests: Tensor, labels: Tensor
         per_arc = {"scores": torch.zeros(len(labels), dtype=torch.float32, device=labels.device), **per_arc}
     structure, order = grouped(None, num_states, sources, dests)
     return from_arc_map(assemble(structure, labels.int().contiguous(), per_arc, {}), structure, order)
+
+
+def label_loop(max_label: int, device: torch.device) -> Fsa:
+    """An arc-sorted acceptor of any sequence of the labels 1 to `max_label`."""
+    labels = count_up(check_size(max_label + 1, "arcs"), device) + 1
+    labels[-1:].fill_(-1)
+    return from_columns(2, torch.zeros_like(labels), labels == -1, labels, {})
 
 
 @eager

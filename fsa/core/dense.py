@@ -5,13 +5,14 @@ from __future__ import annotations
 import copy
 import math
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from ragged import RaggedShape, RaggedTensor
-from ragged.indexes import MAX_ELEMENTS, check_size, gather, ranges, splits_from_sizes
+from ragged.indexes import MAX_ELEMENTS, check_size, first_true, gather, ranges, splits_from_sizes
 from ragged.launch import eager
 from ragged.shape import shape_of
 
@@ -123,16 +124,21 @@ class DenseLayout:
         )
 
 
-NetworkOutput = DenseFsaVec | RaggedTensor | tuple[Tensor, Tensor | Sequence[int]]
+Lengths = Tensor | np.ndarray | Sequence[int]
+NetworkOutput = DenseFsaVec | RaggedTensor | Tensor | np.ndarray | Sequence[Any]
 
 
 @eager
-def as_dense(output: NetworkOutput, name: str = "dense") -> DenseFsaVec:
-    """A DenseFsaVec from any form of a network's output. Errors call it `name`.
-
-    The other forms are a pair of [utterance][frame][class] log-probabilities and their lengths, and a
-    RaggedTensor, [utterance][frame], whose values are [frame][class].
-    """
+def as_dense(output: NetworkOutput, name: str = "dense", lengths: Lengths | None = None) -> DenseFsaVec:
+    """A DenseFsaVec from any form of a network's output, which errors call `name`. docs/automata.md lists the forms."""
+    if _is_pair(output) and lengths is None:
+        output, lengths = output  # type: ignore[misc]
+    if isinstance(output, (Tensor, np.ndarray)):
+        if lengths is None:
+            raise TypeError(f"{name} is a padded tensor, so lengths must be given; or give a list of utterances")
+        return from_padded(output, lengths, name)
+    if lengths is not None:
+        raise TypeError(f"lengths go only with a padded tensor, and {name} is a {type(output).__name__}")
     if isinstance(output, DenseFsaVec):
         return output
     if isinstance(output, RaggedTensor):
@@ -141,39 +147,106 @@ def as_dense(output: NetworkOutput, name: str = "dense") -> DenseFsaVec:
                 f"{name} must be [utterance][frame] with values of [frame][class], "
                 f"but has {output.num_axes} axes and values of the shape {list(output.values.shape)}"
             )
-        splits = output.shape.row_splits(1).cpu()
-        columns = [torch.zeros_like(splits[1:]), splits[:-1], splits.diff()]
-        return DenseFsaVec(output.values[None], torch.stack(columns, dim=1))
-    if not (isinstance(output, (tuple, list)) and len(output) == 2 and isinstance(output[0], Tensor)):
+        return _end_to_end(output.values, output.shape.row_splits(1).cpu().diff())
+    if not isinstance(output, Sequence):
         raise TypeError(
-            f"{name} must be a DenseFsaVec, a (log_probs, lengths) pair or a RaggedTensor, not {type(output).__name__}"
+            f"{name} must be of type DenseFsaVec, not {type(output).__name__}; "
+            "or else a pair of a tensor and its lengths, a RaggedTensor or a list of utterances"
         )
-    log_probs = output[0]
+    return _from_list(list(output), name)
+
+
+def _is_pair(output: Any) -> bool:
+    """As against a list of two utterances, in which the second is a matrix too."""
+    if not (isinstance(output, (tuple, list)) and len(output) == 2 and isinstance(output[0], (Tensor, np.ndarray))):
+        return False
+    return output[0].ndim == 3 or getattr(output[1], "ndim", 1) < 2
+
+
+def _as_floats(values: Any, name: str) -> Tensor:
+    if isinstance(values, np.ndarray) and values.dtype.kind == "f":
+        native = np.dtype(f"f{min(values.itemsize, 8)}")  # Torch has no other byte order, and nothing wider.
+        return torch.from_numpy(np.require(values, native, ["C", "W"]))
+    if not (isinstance(values, Tensor) and values.is_floating_point()):
+        raise TypeError(f"{name} must be a float tensor or array, not {getattr(values, 'dtype', type(values))}")
+    return values
+
+
+def from_padded(
+    padded: Tensor | np.ndarray, lengths: Lengths, name: str, lengths_name: str = "lengths", overrun: int = 0
+) -> DenseFsaVec:
+    """A length may pass the end by `overrun` frames."""
+    log_probs = _as_floats(padded, name)
     if log_probs.ndim != 3:
-        raise ValueError(f"log_probs must be [utterance][frame][class], not of the shape {list(log_probs.shape)}")
-    hint = " frames; log_probs must be [utterance][frame][class], and not transposed"
-    lengths = checked_lengths(output[1], len(log_probs), "lengths", log_probs.shape[1], hint)
-    columns = [torch.arange(len(lengths), device="cpu"), torch.zeros_like(lengths), lengths]
-    return DenseFsaVec(log_probs, torch.stack(columns, dim=1))
+        raise ValueError(f"{name} must be [utterance][frame][class], not of the shape {list(log_probs.shape)}")
+    count, frames, _ = log_probs.shape
+    hint = f" frames; {name} must be [utterance][frame][class], and not transposed"
+    most = frames + overrun if frames else 0
+    lengths = checked_lengths(lengths, count, lengths_name, most, hint)
+    columns = [torch.arange(count, device="cpu"), torch.zeros_like(lengths), lengths]
+    return DenseFsaVec(log_probs, torch.stack(columns, dim=1), overrun)
 
 
-def checked_lengths(
-    given: Tensor | Sequence[int], count: int, name: str, most: int = MAX_ELEMENTS, hint: str = ""
-) -> Tensor:
-    """A caller's length for each of `count` utterances, as int64 on the CPU."""
+def _end_to_end(rows: Tensor, lengths: Tensor) -> DenseFsaVec:
+    columns = [torch.zeros_like(lengths), lengths.cumsum(0) - lengths, lengths]
+    return DenseFsaVec(rows[None], torch.stack(columns, dim=1))
+
+
+def _from_list(utterances: list[Any], name: str) -> DenseFsaVec:
+    """A list whose members are all alike takes no Python call for each."""
+    kinds = set(map(type, utterances))
+    are_arrays = all(issubclass(kind, (Tensor, np.ndarray)) for kind in kinds)
+    if len(kinds) > 1 or not are_arrays or len({(each.dtype, each.shape[1:]) for each in utterances}) > 1:
+        utterances = [_as_matrix(each, f"{name}[{i}]") for i, each in enumerate(utterances)]
+        for i, each in enumerate(utterances):
+            if each.shape[1] != utterances[0].shape[1]:
+                raise ValueError(f"{name}[{i}] has {each.shape[1]} classes, but the first has {utterances[0].shape[1]}")
+    if not utterances:
+        return _end_to_end(torch.zeros((0, 0), device="cpu"), torch.zeros(0, dtype=torch.int64, device="cpu"))
+    _as_matrix(utterances[0], f"{name}[0]")
+    lengths = torch.tensor([each.shape[0] for each in utterances], device="cpu")
+    if isinstance(utterances[0], np.ndarray):
+        return _end_to_end(_as_floats(np.concatenate(utterances), name), lengths)
+    if len(devices := {each.device for each in utterances}) > 1:
+        raise ValueError(f"mixed devices: {name} has utterances on {' and '.join(sorted(map(str, devices)))}")
+    return _end_to_end(torch.cat(utterances) if len(utterances) > 1 else utterances[0], lengths)
+
+
+def _as_matrix(frames: Any, name: str) -> Tensor:
+    frames = _as_floats(frames, name)
+    if frames.ndim != 2:
+        raise ValueError(f"{name} must be [frame][class], not of the shape {list(frames.shape)}")
+    return frames
+
+
+def as_frames(chunk: Tensor | np.ndarray, name: str, num_classes: int | None = None) -> Tensor:
+    """One utterance's [frame][class] scores, or a chunk of them, as float32 or float64 with no NaN or +inf."""
+    frames = _as_matrix(chunk, name).detach()
+    if num_classes not in (None, frames.shape[1]):
+        raise ValueError(f"{name} has {frames.shape[1]} classes, but the stream's earlier chunks had {num_classes}")
+    rounded = frames.float()
+    if rounded.numel() and not float(rounded.max()) < math.inf:
+        raise ValueError(f"{name} holds NaN or +inf in frame {first_true(~(rounded < math.inf))}")
+    return frames if frames.dtype == torch.float64 else rounded
+
+
+def checked_lengths(given: Lengths, count: int | None, name: str, most: int = MAX_ELEMENTS, hint: str = "") -> Tensor:
+    """A caller's length for each of `count` utterances, or of any number, as int64 on the CPU."""
     try:
-        lengths = given if isinstance(given, Tensor) else torch.as_tensor(given, device="cpu")
+        lengths = given if isinstance(given, Tensor) else torch.tensor(given, device="cpu")
     except (TypeError, ValueError, RuntimeError) as error:
         raise TypeError(f"{name} must be a tensor or a list of integers: {error}") from error
     if lengths.numel() and (lengths.is_floating_point() or lengths.is_complex() or lengths.dtype == torch.bool):
         raise TypeError(f"{name} must be integers, not {lengths.dtype}")
-    if lengths.shape != (count,):
-        raise ValueError(f"{name} needs an entry for each of {count} utterances, not the shape {list(lengths.shape)}")
+    if lengths.ndim != 1 or count not in (None, len(lengths)):
+        each = "utterance" if count is None else f"of {count} utterances"
+        raise ValueError(f"{name} needs an entry for each {each}, not the shape {list(lengths.shape)}")
     lengths = lengths.to("cpu", torch.int64)
     for row, length in enumerate(lengths.tolist()):
         if not 0 <= length <= most:
-            problem = "which is negative" if length < 0 else f"but there is room for only {most}{hint}"
-            raise ValueError(f"{name}[{row}] is {length}, {problem}")
+            if length < 0:
+                raise ValueError(f"{name}[{row}] must be 0 or more, but is negative: {length}")
+            raise ValueError(f"{name}[{row}] is {length}, but there is room for only {most}{hint}")
     return lengths
 
 

@@ -5,9 +5,11 @@ import warnings
 import torch
 from torch import Tensor
 
-from fsa.core.dense import DenseFsaVec
+from fsa.core.dense import DenseFsaVec, steps_of
+from fsa.core.fsa import Fsa, survey_of
 
 _SAMPLED_FRAMES = 8
+_STRAY_SHARE = 0.01  # Of the probability, on average.
 _ROUNDING = 0.05  # Above that of bfloat16.
 
 
@@ -48,3 +50,22 @@ def check_emissions(dense: DenseFsaVec, name: str) -> None:
         sequence, start = divmod(int(dense._first_rows[durations.index(longest)]), dense._output.shape[1])
         padded = dense._output[sequence]
         check_frames(padded[start : start + longest], name, padded)
+
+
+def warn_of_extra_classes(output: DenseFsaVec | Tensor, graph: Fsa, num_named: int) -> None:
+    """Warn if classes past the graph's labels, and past its `num_named` tokens, hold real probability."""
+    rows = output if isinstance(output, Tensor) else output._output.flatten(0, 1)
+    known = max(num_named, max(survey_of(graph).max_labels) + 1)
+    if rows.shape[1] <= known:
+        return
+    rows = rows.detach().float()
+    shares = (rows[:, known:].logsumexp(1) - rows.logsumexp(1)).exp()
+    if isinstance(output, DenseFsaVec):
+        used = steps_of(output)[1]
+        shares = shares[used[used >= 0]]
+    if shares.nanmean() > _STRAY_SHARE or (shares > 0.5).any():
+        warnings.warn(
+            f"the network's output has {rows.shape[1]} classes and the graph only {known} tokens, but the others hold "
+            "real probability: the graph may be for another model, or the blank may be a class that it does not list",
+            stacklevel=1,
+        )

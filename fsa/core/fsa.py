@@ -10,7 +10,7 @@ from torch import Tensor
 
 from fsa.core import properties as props
 from fsa.core.arcs import RaggedArc, pack, unpack
-from fsa.core.attribute_store import AttributeStore, PerArc, check_per_arc
+from fsa.core.attribute_store import AttributeStore, PerArc, check_per_arc, unless_assigned
 from fsa.core.k2_pickles import ForK2, as_k2_attribute
 from fsa.core.structure import Structure
 from ragged.arguments import checked
@@ -65,6 +65,16 @@ class Fsa(AttributeStore):
         self.__dict__.update(_labels=labels, _properties=None)
 
     # Structure
+
+    @unless_assigned
+    def structure(self) -> Structure:
+        """The states and arcs without labels or scores, as a Structure. It is shared, and must not be edited."""
+        return self._structure
+
+    @unless_assigned
+    def num_states(self) -> int:
+        """How many states there are, in the whole batch if this is one."""
+        return self._structure.num_states
 
     @property
     def labels(self) -> Tensor:
@@ -271,6 +281,18 @@ class Fsa(AttributeStore):
     def __str__(self) -> str:
         return self.to_str()
 
+    def __repr__(self) -> str:
+        structure = self._structure
+        parts = [f"{structure.num_states:,} states", f"{structure.num_arcs:,} arcs"]
+        if structure.batched:
+            parts.insert(0, f"a batch of {structure.num_fsas:,}")
+        if not self.is_cpu():
+            parts.append(f"on {self.device}")
+        if self.requires_grad:
+            parts.append("requires_grad")
+        names = [name for name in (*self._tensor_attr, *self._non_tensor_attr) if name != "scores"]
+        return f"<Fsa: {', '.join(parts)}{'; with ' + ', '.join(names) if names else ''}>"
+
     def draw(
         self, filename: FilePath | None, title: str | None = None, highlight: str | None = None
     ) -> graphviz.Digraph:
@@ -289,25 +311,25 @@ class Fsa(AttributeStore):
 
         printer.text(inline_text(self))
 
-    def get_tot_scores(self, use_double_scores: bool, log_semiring: bool) -> Tensor:
+    def get_tot_scores(self, use_double_scores: bool = True, log_semiring: bool = True) -> Tensor:
         """[fsa] the log-sum, or the maximum, of the scores of all paths; -inf where there is none."""
-        from fsa.algorithms.path_scores import tot_scores
+        from fsa.algorithms.totals import tot_scores
 
         return tot_scores(self, use_double_scores, log_semiring)
 
-    def get_forward_scores(self, use_double_scores: bool, log_semiring: bool) -> Tensor:
+    def get_forward_scores(self, use_double_scores: bool = True, log_semiring: bool = True) -> Tensor:
         """[state] the total of the paths from the start, with states numbered across the batch."""
         from fsa.algorithms.path_scores import state_scores
 
         return state_scores(self, use_double_scores, log_semiring, backward=False)
 
-    def get_backward_scores(self, use_double_scores: bool, log_semiring: bool) -> Tensor:
+    def get_backward_scores(self, use_double_scores: bool = True, log_semiring: bool = True) -> Tensor:
         """[state] the total of the paths to the final state, with states numbered across the batch."""
         from fsa.algorithms.path_scores import state_scores
 
         return state_scores(self, use_double_scores, log_semiring, backward=True)
 
-    def get_arc_post(self, use_double_scores: bool, log_semiring: bool) -> Tensor:
+    def get_arc_post(self, use_double_scores: bool = True, log_semiring: bool = True) -> Tensor:
         """[arc] the total of the paths through it, less that of all paths: a log-posterior."""
         from fsa.algorithms.path_scores import arc_post
 

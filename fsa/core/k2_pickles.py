@@ -16,30 +16,29 @@ K2_NAMES = {RaggedTensor: ("_k2.ragged", "RaggedTensor"), SymbolTable: ("k2.symb
 class ForK2:
     """Holds a value, and is pickled as k2's class for it would be."""
 
+    stands_for: type
+
     def __init__(self, value: Any, state: Any) -> None:
         self.value, self.state = value, state
 
     def __reduce_ex__(self, protocol: SupportsIndex) -> tuple[Any, ...]:
         if protocol != 2:
             raise ValueError("a dict for k2 must be pickled with protocol 2, which is the default of torch.save")
+        pickle_as(type(self), K2_NAMES[self.stands_for])  # Only now, so that importing changes nothing.
         return copyreg.__newobj__, (type(self),), self.state  # type: ignore[attr-defined]
 
 
 class _RaggedTensorForK2(ForK2):
-    pass
+    stands_for = RaggedTensor
 
 
 class _SymbolTableForK2(ForK2):
-    pass
+    stands_for = SymbolTable
 
 
 def pickle_as(ours: type, names: tuple[str, str]) -> None:
     """Pickle names only classes that it can import, but under protocol 2 it then renames them by this table."""
     _compat_pickle.REVERSE_NAME_MAPPING[ours.__module__, ours.__name__] = names
-
-
-pickle_as(_RaggedTensorForK2, K2_NAMES[RaggedTensor])
-pickle_as(_SymbolTableForK2, K2_NAMES[SymbolTable])
 
 
 def as_k2_attribute(name: str, value: Any) -> Any:

@@ -9,18 +9,19 @@ from torch import Tensor
 from fsa.core.structure import Structure
 from ragged.arguments import checked
 from ragged.indexes import empty_ints, first_true, zero_ints
-from ragged.launch import launch
+from ragged.launch import kernel_enum, launch
 
-VALID = 1
-NONEMPTY = 2
-TOPSORTED = 4  # Self-loops are allowed.
-TOPSORTED_AND_ACYCLIC = 8
-ARC_SORTED = 16
-ARC_SORTED_AND_DETERMINISTIC = 32
-EPSILON_FREE = 64
-ACCESSIBLE = 128  # This and the next test each state's neighbours only, not reachability.
-COACCESSIBLE = 256
-ALL = 511
+_Bit = kernel_enum("PropertyBit")
+VALID = int(_Bit.VALID)
+NONEMPTY = int(_Bit.NONEMPTY)
+TOPSORTED = int(_Bit.TOP_SORTED)  # Self-loops are allowed.
+TOPSORTED_AND_ACYCLIC = int(_Bit.ACYCLIC)
+ARC_SORTED = int(_Bit.ARC_SORTED)
+ARC_SORTED_AND_DETERMINISTIC = int(_Bit.DETERMINISTIC)
+EPSILON_FREE = int(_Bit.EPSILON_FREE)
+ACCESSIBLE = int(_Bit.ACCESSIBLE)  # This and the next test each state's neighbours only, not reachability.
+COACCESSIBLE = int(_Bit.COACCESSIBLE)
+ALL = sum(_Bit)
 
 __all__ = [
     "VALID",

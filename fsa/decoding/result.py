@@ -3,30 +3,38 @@
 from __future__ import annotations
 
 import math
+import threading
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import repeat
+from typing import Any
 
-from fsa.algorithms.shortest_path import shortest_path
+from torch import Tensor
+
 from fsa.core.files import split_fields
 from fsa.core.fsa import Fsa
-from fsa.decoding import rescoring, timing
+from fsa.core.symbols import SymbolTable
+from fsa.decoding import rescoring
+from fsa.decoding.best_paths import BestPath, BestPaths, WordRules
 from fsa.decoding.errors import fewest_errors
-from fsa.decoding.spans import Span
-from fsa.decoding.vocabulary import Vocabulary
-from fsa.io.arpa import NgramModel
+from fsa.decoding.frame_lattices import FrameLattices
+from fsa.decoding.spans import Span, sent_by_value
+from fsa.decoding.word_lattice import FrameTree, WordLattice, word_lattices
+from fsa.words.ngrams import NgramModel
 from ragged.arguments import checked
 from ragged.launch import eager
-from ragged.ops.reduce import sum_rows
 
-_SENTENCES_FOR_A_SCORER = 50
+_PICKLE_VERSION = 2
+_HIGHEST_CONFIDENCE = 0.995  # A network and a model that agree are still wrong now and then.
 
 
 @dataclass(frozen=True)
 class Hypothesis:
-    """A word sequence, with the scores of its best path in natural logs.
+    """A list of `words`, with the scores of its best path in natural logs.
 
-    `score` is `am_score`, plus the LM scale times `lm_score` and any pronunciation scores, plus the bonuses.
+    `am_score` is the network's, and `lm_score` the language model's, unscaled. `score` is `am_score`, plus the LM
+    scale times `lm_score` and any pronunciation scores, plus the bonuses.
     """
 
     words: list[str]
@@ -36,68 +44,125 @@ class Hypothesis:
 
     @property
     def text(self) -> str:
+        """The words, joined by spaces."""
         return " ".join(self.words)
 
 
-def _hypotheses(chains: Fsa, sentences: list[list[str]]) -> list[Hypothesis]:
-    splits = chains._structure.fsa_arc_splits()
-    totals = (
-        sum_rows(splits, scores.double()).tolist() for scores in (chains.scores, chains.am_scores, chains.lm_scores)
-    )
-    return [Hypothesis(*fields) for fields in zip(sentences, *totals)]
+class DecodedBatch:
+    """What the results of one call share. Word lattices are built for all of them when one is asked for its own."""
+
+    def __init__(self, frames: FrameLattices, rules: WordRules, beam: float, lm_scale: float) -> None:
+        self.rules, self.paths = rules, BestPaths(frames, rules)
+        self._lattices: FrameLattices | WordLattice = frames
+        self._options, self._building = (beam, lm_scale), threading.Lock()
+
+    def lattices(self) -> WordLattice:
+        with self._building:
+            if isinstance(self._lattices, FrameLattices):
+                self._lattices = word_lattices(self._lattices, self.rules, *self._options)
+            return self._lattices
+
+    @cached_property
+    def posteriors(self) -> list[Tensor]:
+        words = self.paths.words
+        return self.lattices().posteriors(words, [self.paths[i].middles() for i in range(len(words))])
+
+    def decodings(self) -> list[Decoding]:
+        """These take no Python call each, so a large batch costs little more than a small one."""
+        words = self.paths.words
+        results: list[Decoding] = list(map(object.__new__, repeat(Decoding, len(words))))
+        for i, (result, own, text) in enumerate(zip(results, map(list, words), map(" ".join, words))):
+            result.words, result.text, result._rules, result._batch, result._index = own, text, self.rules, self, i
+        return results
 
 
+@sent_by_value
 class Decoding:
-    """One utterance's word lattice, and what can be read from it. Each part is computed when first asked for.
+    """What a `Decoder` finds in one utterance: its best `words` as a list, and as one `text`.
 
-    `lattice` is an acyclic acceptor on the CPU, whose `labels_sym` names its words. Each arc has `scores`,
-    `am_scores`, unscaled `lm_scores`, and the `start_frames` and `end_frames` that it covers, pauses included.
+    Everything else is computed when it is first asked for. The results of one call share their memory, which a
+    pickle or a `copy.copy` of one leaves behind.
+
+    >>> import fsa, torch
+    >>> decoder = fsa.Decoder(fsa.compile_hlg(["<blk>", "|", "h", "i"]))
+    >>> (decoding,) = decoder([(9 * torch.eye(4)[[2, 3, 0, 1, 3]]).log_softmax(-1)])
+    >>> decoding.text, [(word.start, word.end) for word in decoding.word_spans]
+    ('hi i', [(0, 2), (4, 5)])
     """
 
-    def __init__(self, lattice: Fsa, vocabulary: Vocabulary) -> None:
-        self.lattice, self._vocabulary = lattice, vocabulary
+    words: list[str]
+    text: str
+    _rules: WordRules
+    _batch: DecodedBatch | None
+    _index: int
+
+    def __init__(self, lattice: WordLattice, rules: WordRules) -> None:
+        self._rules, self._batch, self._word_lattice = rules, None, lattice
+        self.words, self._path = lattice.best_path(rules)
+        self.text = " ".join(self.words)
 
     def __repr__(self) -> str:
         return f"<Decoding {self.text!r}>"
 
     @cached_property
-    def _path(self) -> Fsa:
-        return shortest_path(self.lattice)
+    def _path(self) -> BestPath:
+        assert self._batch is not None
+        return self._batch.paths[self._index]
+
+    @cached_property
+    def _word_lattice(self) -> WordLattice:
+        assert self._batch is not None
+        return self._batch.lattices().member(self._index, self._rules.vocabulary.first_piece)
+
+    @property
+    def lattice(self) -> Fsa:
+        """The alternatives, as an acyclic acceptor on the CPU with an arc for each word, named by `labels_sym`.
+
+        Each arc has `scores`, `am_scores`, unscaled `lm_scores` and `lexicon_scores`, and the `start_frames` and
+        `end_frames` that it covers, pauses included.
+        """
+        return self._word_lattice.fsa
+
+    @lattice.setter
+    def lattice(self, lattice: Fsa) -> None:
+        self.__dict__ = vars(Decoding(self._word_lattice.derived(lattice), self._rules))
 
     @cached_property
     def best(self) -> Hypothesis:
-        """It has no words and a score of -inf if no path fits the utterance."""
-        if self._path.num_arcs == 0:
-            return Hypothesis([], -math.inf, -math.inf, -math.inf)
-        words = [self.lattice.labels_sym[word] for word in self._path.labels.tolist() if word > 0]
-        return _hypotheses(self._path, [words])[0]
-
-    @property
-    def words(self) -> list[str]:
-        return self.best.words
-
-    @property
-    def text(self) -> str:
-        return self.best.text
+        """The best words with their scores. It has none, and a score of -inf, if no path fits the utterance."""
+        return Hypothesis(self.words, *self._path.scores)
 
     @cached_property
     def word_spans(self) -> list[Span]:
-        """The best words, with their frames. A confidence is the word's posterior at the middle of its span."""
-        return timing.word_spans(self.lattice, self._path, self._vocabulary)
+        """A Span for each of the best words, from its first token to its last, with the chance that it is right."""
+        path = self._path
+        if self._batch is None:
+            words, (posteriors,) = self.words, self._word_lattice.posteriors([self.words], [path.middles()])
+        else:
+            words, posteriors = self._batch.paths.words[self._index], self._batch.posteriors[self._index]
+        confidences = [
+            _HIGHEST_CONFIDENCE * posterior * math.exp(weakest / 2)
+            for posterior, weakest in zip(posteriors.tolist(), path.weakest.tolist())
+        ]
+        return list(map(Span, words, path.starts.tolist(), path.ends.tolist(), confidences))
 
     @cached_property
     def token_spans(self) -> list[Span]:
-        """The best path's tokens, with their frames. A confidence is the token's highest probability in them."""
-        return timing.token_spans(self._path, self._vocabulary)[1]
+        """A Span for each token of the best path. Its confidence is the token's highest probability in it."""
+        return self._path.token_spans(self._rules.vocabulary)
 
     @property
     def tokens(self) -> list[str]:
+        """The names of the best path's tokens, without blanks and repeats."""
         return [span.text for span in self.token_spans]
 
     @checked
     def nbest(self, k: int) -> list[Hypothesis]:
         """Exactly the `k` best word sequences of the lattice, or all if it has fewer, best first."""
-        return _hypotheses(*rescoring.best_chains(self.lattice, k))
+        chains = self._word_lattice.best_chains(k)
+        found = [Hypothesis(words, *scores) for words, scores in zip(chains.sentences(), chains.totals())]
+        # `best` leads even where it ties, and its sums were rounded in another order.
+        return [self.best, *(each for each in found if each.words != self.words)][: len(found)]
 
     @eager
     def rescored(
@@ -108,27 +173,45 @@ class Decoding:
         weight: float = 1.0,
         nbest: int | None = None,
     ) -> Decoding:
-        """The same utterance with its LM scores from another model: `weight` of theirs, and the rest of the old.
+        """A new Decoding whose LM scores are from the model `lm`: `weight` of theirs, and the rest of the old.
 
         An n-gram model rescores the whole lattice by true back-off, or with `nbest` only that many word sequences.
         A function takes a list of sentences, by default 50, and returns their natural log-probabilities.
+        `lm_scale` defaults to the decoder's.
         """
-        lm_scale = self.lattice.lm_scale if lm_scale is None else lm_scale
-        if not (isinstance(lm, NgramModel) or callable(lm)):
-            raise TypeError(f"lm must be a model from read_arpa, or a function of sentences, not {type(lm).__name__}")
+        lattice = self._word_lattice
+        lm_scale = lattice.lm_scale if lm_scale is None else lm_scale
         if not (0 <= lm_scale < math.inf and 0 < weight <= 1 and (nbest is None or nbest > 0)):
             raise ValueError("lm_scale must be 0 or more, weight above 0 and at most 1, and nbest 1 or more")
-        if self.lattice.num_arcs == 0:
+        if lattice.fsa.num_arcs == 0:
             return self
-        nbest = _SENTENCES_FOR_A_SCORER if nbest is None and callable(lm) else nbest
-        return Decoding(
-            rescoring.rescored(self.lattice, lm, self._vocabulary, lm_scale, weight, nbest), self._vocabulary
-        )
+        return Decoding(rescoring.rescored(lattice, lm, self._rules.vocabulary, lm_scale, weight, nbest), self._rules)
 
     @checked
     def oracle_errors(self, reference: str | Sequence[str]) -> int:
-        """The fewest word errors that any path of the lattice makes."""
-        words = split_fields(reference) if isinstance(reference, str) else reference
-        if self.lattice.num_arcs == 0:
+        """The fewest word errors that any path of the lattice makes against `reference`, a sentence or its words."""
+        words, lattice = split_fields(reference) if isinstance(reference, str) else reference, self._word_lattice
+        if lattice.fsa.num_arcs == 0:
             return len(words)
-        return fewest_errors(self.lattice, [self.lattice.labels_sym._sym2id.get(word, 0) for word in words])
+        return fewest_errors(lattice.fsa, [lattice.words._sym2id.get(word, 0) for word in words])
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {
+            "version": _PICKLE_VERSION,
+            "words": self.words,
+            "path": tuple(self._path),
+            "lattice": self.lattice,
+            "tree": tuple(self._word_lattice.tree),
+            "vocabulary": replace(self._rules.vocabulary, words=SymbolTable()),  # The lattice names its own.
+        }
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        if "version" not in state:
+            old = Decoding(WordLattice.from_version_1(state["lattice"]), WordRules(state["_vocabulary"]))
+            self.__dict__ = vars(old) | {name: state[name] for name in ("best", "word_spans") if name in state}
+            return
+        if state["version"] > _PICKLE_VERSION:
+            raise ValueError(f"the Decoding was pickled in version {state['version']}; upgrade ragged-fsa to open it")
+        self.words, self.text, self._path = state["words"], " ".join(state["words"]), BestPath(*state["path"])
+        self._rules, self._batch = WordRules(state["vocabulary"]), None
+        self._word_lattice = WordLattice(state["lattice"], FrameTree(*state["tree"]))

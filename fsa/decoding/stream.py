@@ -3,34 +3,51 @@
 from collections.abc import Callable
 from typing import NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor
 
-from fsa.core.emissions import check_frames
+from fsa.core.dense import as_frames
+from fsa.core.emissions import check_frames, warn_of_extra_classes
 from fsa.core.fsa import Fsa
+from fsa.decoding.frame_lattices import Steps
+from fsa.decoding.pauses import PauseGate
 from fsa.decoding.result import Decoding
-from fsa.decoding.vocabulary import Vocabulary
 from fsa.search.stream import SearchStream
+from fsa.words.vocabulary import Vocabulary
 from ragged import RaggedTensor
 from ragged.indexes import gather
 from ragged.launch import eager
 
 
 class PartialResult(NamedTuple):
-    """The words of a stream after one more chunk."""
+    """The words of a stream after one more chunk.
 
-    settled: list[str]  # The words that have become certain with this chunk. They are never revised.
-    tentative: list[str]  # The best guess at all those after them.
+    `settled` lists those that have become certain with this chunk, and are never revised. `tentative` is the best
+    guess at all those after them.
+    """
+
+    settled: list[str]
+    tentative: list[str]
 
 
 class DecoderStream:
     """What `Decoder.stream` returns. A chunk costs the same however long the stream has run."""
 
+    # For pickles of version 1, which lack them.
+    _gate: PauseGate | None = None
+    _num_classes: int | None = None
+
     def __init__(
-        self, search: SearchStream, graph: Fsa, vocabulary: Vocabulary, results: Callable[[Fsa], list[Decoding]]
+        self,
+        search: SearchStream,
+        graph: Fsa,
+        vocabulary: Vocabulary,
+        results: Callable[[Fsa, Steps], list[Decoding]],
+        gate: PauseGate | None,
     ) -> None:
         self._search, self._graph, self._vocabulary, self._results = search, graph, vocabulary, results
-        self._has_frames = False
+        self._gate, self._has_frames = gate, False
         self._settled: list[str] = []
         self._tentative: list[str] = []
         self._pieces: list[int] = []  # Settled tokens of a spelled word that has not ended.
@@ -42,18 +59,28 @@ class DecoderStream:
 
     @eager
     @torch.no_grad()
-    def feed(self, log_probs: Tensor | None = None, *, final: bool = False) -> PartialResult:
-        """Take the next [frame][class] log-probabilities, if any. `final` ends the utterance, and settles it."""
-        if log_probs is not None:
-            if not self._has_frames and log_probs.ndim == 2 and log_probs.is_floating_point():
-                check_frames(log_probs, "log_probs")  # The first chunk stands for the rest.
-            self._search.feed(log_probs.to(self._graph.device))
-            self._has_frames |= len(log_probs) > 0
+    def feed(self, log_probs: Tensor | np.ndarray | None = None, *, final: bool = False) -> PartialResult:
+        """Take the next [frame][class] `log_probs`, if any, and return what they change. `final` ends the utterance."""
+        self._pass_on(None if log_probs is None else self._checked(log_probs), final)
         settled_arcs, tentative_arcs = self._search.partial(final)
         settled = self._read(settled_arcs, self._pieces)
         self._settled += settled
         self._tentative = self._read(tentative_arcs, list(self._pieces))
         return PartialResult(settled, list(self._tentative))
+
+    def _checked(self, log_probs: Tensor | np.ndarray) -> Tensor:
+        chunk = as_frames(log_probs, "log_probs", self._num_classes).to(self._graph.device)
+        self._search.feed(chunk[:0])  # It refuses too few classes, and an ended stream, before the gate takes anything.
+        if not self._has_frames:
+            check_frames(chunk, "log_probs")  # The first chunk stands for the rest.
+        warn_of_extra_classes(chunk, self._graph, self._vocabulary.num_classes)
+        self._num_classes, self._has_frames = chunk.shape[1], self._has_frames or len(chunk) > 0
+        return chunk
+
+    def _pass_on(self, chunk: Tensor | None, is_last: bool) -> None:
+        parts = self._gate.passed(chunk, is_last) if self._gate else [] if chunk is None else [chunk]
+        for part in parts:
+            self._search.feed(part)
 
     def _read(self, arcs: Tensor, pieces: list[int]) -> list[str]:
         aux_labels = self._graph.aux_labels
@@ -63,7 +90,23 @@ class DecoderStream:
     @eager
     @torch.no_grad()
     def finish(self) -> Decoding:
-        """End the utterance, with the result that decoding it whole would give. It needs `keep_lattice`."""
-        (decoding,) = self._results(self._search.finish())
+        """End the utterance, and return the Decoding that decoding it whole would give. It needs `keep_lattice`."""
+        if self._search._keep_lattice:
+            self._pass_on(None, True)
+        lattice = self._search.finish()
+        (decoding,) = self._results(lattice, self._steps(lattice))
         self._settled, self._tentative = list(decoding.words), []
         return decoding
+
+    def _steps(self, lattice: Fsa) -> Steps:
+        """Every path has an arc for each step, so the first arcs will count them."""
+        structure = lattice._structure
+        arc_splits, dests = structure.arc_splits.numpy(force=True), structure.dests.numpy(force=True)
+        count = state = 0
+        while state < structure.num_states - 1:
+            count, state = count + 1, dests[arc_splits[state]]
+        durations = torch.ones(max(count, 1), dtype=torch.int32, device="cpu")
+        for step, skipped in (self._gate.skipped if self._gate and count else {}).items():
+            durations[step] += skipped
+        frames = durations.cumsum(0, dtype=torch.int32) - durations
+        return Steps(frames.new_tensor([0, len(frames)]).to(lattice.device), frames.to(lattice.device))

@@ -10,6 +10,7 @@ import torch
 from fsa.core.columns import from_columns
 from fsa.core.fsa import Fsa, assemble
 from fsa.core.structure import Structure
+from fsa.words.tokens import as_label
 from ragged import RaggedTensor
 from ragged.indexes import MAX_ELEMENTS, as_ints, check_size, count_up
 from ragged.launch import eager
@@ -102,7 +103,7 @@ def _ctc_arcs(tokens: np.ndarray, sizes: np.ndarray, modified: bool, blank: int)
     exists = np.stack([np.ones_like(is_token), np.ones_like(is_token), is_token, is_token, skips], 1)
     dests = first[:, None] + np.array([0, 1, 2, 1, 3])
     labels = np.stack([blanks, upcoming, blanks, upcoming, following], 1)
-    named = np.where(upcoming == 0, blank, upcoming)
+    named = as_label(upcoming, blank)
     aux_labels = np.stack([zeros, named, zeros, zeros, np.roll(named, -1)], 1)
     degrees = np.stack([zeros + 2, 2 * is_token + skips], 1)
     splits = [np.concatenate([[0], counts]) for counts in (2 * ends, np.cumsum(degrees))]

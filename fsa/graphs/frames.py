@@ -2,7 +2,7 @@
 
 import torch
 
-from fsa.core.dense import DenseFsaVec, steps_of
+from fsa.core.dense import Lengths, NetworkOutput, as_dense, steps_of
 from fsa.core.fsa import Fsa, assemble
 from fsa.core.structure import Structure
 from ragged.indexes import count_up, gather, ranges, splits_from_sizes, zero_ints
@@ -10,8 +10,9 @@ from ragged.launch import eager
 
 
 @eager
-def convert_dense_to_fsa_vec(dense_fsa_vec: DenseFsaVec) -> Fsa:
+def convert_dense_to_fsa_vec(dense_fsa_vec: NetworkOutput, lengths: Lengths | None = None) -> Fsa:
     """For each segment, an automaton with a state for each frame, and an arc from it for each class. Differentiable."""
+    dense_fsa_vec = as_dense(dense_fsa_vec, "dense_fsa_vec", lengths)
     log_probs, device = dense_fsa_vec._log_probs, dense_fsa_vec.device
     step_splits, rows = steps_of(dense_fsa_vec)
     state_splits = step_splits + count_up(len(step_splits), device)

@@ -8,16 +8,16 @@ import torch
 
 from fsa.algorithms.arc_sort import arc_sort
 from fsa.algorithms.connect import connect
+from fsa.algorithms.intersect import intersect
 from fsa.core.columns import from_columns
 from fsa.core.fsa import Fsa
-from fsa.core.symbols import SymbolTable
-from fsa.graphs.grammar import grammar_fsa
-from fsa.graphs.lexicon import Lexicon
-from fsa.graphs.tokens import Alphabet
+from fsa.graphs.token_sequences import spelled
 from fsa.graphs.topology import Topology
-from fsa.graphs.transcripts import Spellings, Transcripts, spelled
-from fsa.io.arpa import NgramModel
-from ragged.indexes import check_size, count_up
+from fsa.words.grammar import grammar_fsa
+from fsa.words.lexicon import Lexicon
+from fsa.words.ngrams import NgramModel
+from fsa.words.tokens import Alphabet, Tokens, label_names, read_tokens
+from fsa.words.transcripts import Spellings, Transcripts
 from ragged.launch import eager
 
 History = tuple[int, ...]
@@ -79,36 +79,20 @@ def _count(
 
 
 @eager
-def token_lm(lm: NgramModel, tokens: SymbolTable, *, blank: int | str | None = None) -> Fsa:
+def token_lm(lm: NgramModel, tokens: Tokens, *, blank: int | str | None = None) -> Fsa:
     """A back-off model whose words are tokens, as an acceptor that gives each sentence its true probability.
 
     Backing off is worked out ahead, so every history has an arc for every token of the model. The `blank` is
     found as by `Lexicon`. Label 0 is epsilon, so if the blank is not token 0, the two trade ids.
     """
-    if not isinstance(lm, NgramModel) or not isinstance(tokens, SymbolTable):
-        raise TypeError(f"token_lm takes an NgramModel and a SymbolTable, not {type(lm)} and {type(tokens)}")
+    tokens = read_tokens(tokens)
     if blank := Alphabet(tokens, blank, None).blank:
-        tokens = SymbolTable({{0: blank, blank: 0}.get(i, i): name for i, name in tokens._id2sym.items()})
+        tokens = label_names(tokens, blank)
     grammar = grammar_fsa(lm, tokens)
-    labels, columns = grammar.labels.unique(return_inverse=True)
+    labels = grammar.labels[grammar.labels != 0].unique()
     if not (labels > 0).any():
         raise ValueError("no word of lm is among the tokens")
-    structure = grammar._structure
-    num_histories, sources, dests = structure.num_states - 1, structure.sources(), structure.dests
-    check_size(num_histories * len(labels), "arcs")
-    # [history][label] with -1 where the model has no such n-gram.
-    table = dests.new_full((num_histories, len(labels)), -1).index_put_((sources, columns), dests)
-    scores = grammar.scores.new_zeros(table.shape).index_put_((sources, columns), grammar.scores)
-    is_backoff = grammar.labels == 0
-    longer, shorter, paid = sources[is_backoff], dests[is_backoff], grammar.scores[is_backoff, None]
-    for _ in range(lm.order - 1):  # Each round completes the histories of one more token.
-        is_known = table[longer] >= 0
-        scores[longer] = scores[longer].where(is_known, paid + scores[shorter])
-        table[longer] = table[longer].where(is_known, table[shorter])
-    kept = (table >= 0) & (labels != 0)
-    sources = count_up(num_histories, table.device)[:, None].expand_as(table)[kept]
-    acceptor = from_columns(
-        num_histories + 1, sources, table[kept], labels.expand_as(table)[kept], {"scores": scores[kept]}
-    )
+    any_sentence = from_columns(2, torch.zeros_like(labels), labels == -1, labels, {})
+    acceptor = connect(intersect(any_sentence, grammar, backoff_label=0))
     acceptor.labels_sym = tokens
-    return arc_sort(connect(acceptor))
+    return arc_sort(acceptor)

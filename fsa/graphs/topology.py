@@ -9,9 +9,9 @@ from torch import Tensor
 from fsa.algorithms.connect import connect
 from fsa.core.attributes import Origin, carry
 from fsa.core.fsa import Fsa, survey_of
-from fsa.graphs.lexicon import Lexicon
-from fsa.graphs.tokens import DISAMBIGUATION_MARK
-from ragged.arguments import as_int
+from fsa.words.lexicon import Lexicon
+from fsa.words.tokens import DISAMBIGUATION_MARK, as_token
+from ragged.arguments import as_int, checked
 from ragged.indexes import count_up, first_true, gather, splits_from_ids, true_positions
 from ragged.launch import eager
 from ragged.rows import select_rows
@@ -62,10 +62,9 @@ class Topology:
             raise ValueError(f"blank must be a class from 0 to {self.max_token}, not {self.blank}")
 
     @staticmethod
+    @checked
     def for_lexicon(kind: str, lexicon: Lexicon) -> "Topology":
         """The topology of a lexicon's tokens and blank. Marks such as #0 are not tokens."""
-        if not isinstance(lexicon, Lexicon):
-            raise TypeError(f"lexicon must be a Lexicon, not {type(lexicon).__name__}")
         ids = [i for i, name in lexicon.tokens._id2sym.items() if not DISAMBIGUATION_MARK.fullmatch(str(name))]
         return Topology(kind, max([*ids, lexicon.blank]), lexicon.blank if kind in CTC_KINDS else 0)
 
@@ -93,7 +92,7 @@ class Topology:
     def _classes(self, tokens: Tensor, repeated: bool) -> Tensor:
         """The class of each token's first frame, or of its later ones. The final label stays."""
         if self.kind in CTC_KINDS:
-            return tokens.masked_fill(tokens == self.blank, 0)
+            return as_token(tokens, self.blank)
         return (tokens - 1 if self.kind == "hmm" else 2 * tokens - 2 + repeated).masked_fill(tokens < 0, -1)
 
 

@@ -4,12 +4,13 @@ import torch
 
 from fsa.algorithms.connect import connect
 from fsa.algorithms.intersect import intersect
-from fsa.core.columns import from_columns
+from fsa.core.columns import label_loop
 from fsa.core.fsa import Fsa
-from fsa.graphs.lexicon import Lexicon
+from fsa.graphs.token_sequences import token_acceptors
 from fsa.graphs.topology import Topology
-from fsa.graphs.transcripts import Transcripts, token_acceptors
-from ragged.indexes import check_size, count_up, first_true
+from fsa.words.lexicon import Lexicon
+from fsa.words.transcripts import Transcripts
+from ragged.indexes import check_size, first_true
 from ragged.launch import eager
 
 
@@ -48,20 +49,14 @@ def denominator_graph(topology: Topology, *, lm: Fsa | None = None, device: torc
 
     With no model it is the bare topology: a transducer from frames to tokens, like `ctc_topo`.
     """
-    if not isinstance(topology, Topology):
-        raise TypeError(f"topology must be a Topology, not {type(topology).__name__}")
     if lm is None:
         check_size(topology.max_token * (4 if topology.kind == "compact_ctc" else topology.max_token + 4), "arcs")
-        labels = count_up(topology.max_token + 1, torch.device("cpu"))
-        labels[0] = -1
-        lm = from_columns(2, torch.zeros_like(labels), labels < 0, labels, {})
+        lm = label_loop(topology.max_token, torch.device("cpu"))
     _check_lm(lm, topology)
     return topology.expand(lm).to(device or lm.device)
 
 
 def _check_lm(lm: Fsa, topology: Topology) -> None:
-    if not isinstance(lm, Fsa):
-        raise TypeError(f"lm must be an Fsa, as from token_lm or estimate_token_lm, not {type(lm).__name__}")
     if lm._structure.num_fsas != 1:
         raise ValueError(f"lm must be one automaton, not a batch of {lm._structure.num_fsas}")
     if (wrong := (lm.labels == 0) | (lm.labels > topology.max_token)).any():

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
-from fsa.core.dense import NetworkOutput, as_dense
+from fsa.core.dense import Lengths, NetworkOutput, as_dense
 from fsa.core.fsa import Fsa
 from fsa.losses.formats import result_dtype
 from fsa.losses.forward_backward import log_totals
@@ -25,6 +25,7 @@ def ctc_loss(
     use_double_scores: bool = True,
     target_lengths: Tensor | Sequence[int] | float | None = None,
     *,
+    lengths: Lengths | None = None,
     zero_infinity: bool = False,
 ) -> Tensor:
     """Minus `dense_tot_scores`, reduced. It is float32, or float64 if the network's output is.
@@ -42,7 +43,7 @@ def ctc_loss(
     delay_penalty = checked_delay_penalty(delay_penalty)
     if reduction == "mean" and target_lengths is None:
         raise ValueError("the reduction 'mean' needs target_lengths")
-    dense = as_dense(dense_fsa_vec, "dense_fsa_vec")
+    dense = as_dense(dense_fsa_vec, "dense_fsa_vec", lengths)
     utterances = Utterances(decoding_graph, dense, names=("decoding_graph", "dense_fsa_vec"))
     losses = -log_totals(utterances, _token_starts(decoding_graph) if delay_penalty else None, delay_penalty)
     if reduction == "mean" and target_lengths is not None:
@@ -97,6 +98,8 @@ class CtcLoss(torch.nn.Module):
         dense_fsa_vec: NetworkOutput,
         delay_penalty: float = 0.0,
         target_lengths: Tensor | Sequence[int] | float | None = None,
+        *,
+        lengths: Lengths | None = None,
     ) -> Tensor:
         options = self.output_beam, delay_penalty, self.reduction, self.use_double_scores, target_lengths
-        return ctc_loss(decoding_graph, dense_fsa_vec, *options, zero_infinity=self.zero_infinity)
+        return ctc_loss(decoding_graph, dense_fsa_vec, *options, lengths=lengths, zero_infinity=self.zero_infinity)

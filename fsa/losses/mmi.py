@@ -4,7 +4,7 @@ import math
 
 from torch import Tensor
 
-from fsa.core.dense import NetworkOutput, as_dense
+from fsa.core.dense import Lengths, NetworkOutput, as_dense
 from fsa.core.fsa import Fsa
 from fsa.losses.forward_backward import log_totals
 from fsa.losses.reduction import check_reduction, reduced
@@ -17,6 +17,7 @@ def mmi_loss(
     num_graphs: Fsa,
     den_graph: Fsa,
     dense: NetworkOutput,
+    lengths: Lengths | None = None,
     *,
     den_scale: float = 1.0,
     reduction: str = "sum",
@@ -31,7 +32,7 @@ def mmi_loss(
     check_reduction(reduction)
     if not math.isfinite(den_scale):
         raise ValueError(f"den_scale must be finite, not {den_scale}")
-    dense = as_dense(dense)
+    dense = as_dense(dense, "dense", lengths)
     dense = dense._reading(dense._log_probs)  # The two gradients nearly cancel, which half precision cannot bear.
     numerators = log_totals(Utterances(num_graphs, dense, names=("num_graphs", "dense")))
     denominators = log_totals(Utterances(den_graph, dense, names=("den_graph", "dense")))

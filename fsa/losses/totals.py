@@ -2,7 +2,7 @@
 
 from torch import Tensor
 
-from fsa.core.dense import NetworkOutput, as_dense
+from fsa.core.dense import Lengths, NetworkOutput, as_dense
 from fsa.core.fsa import Fsa
 from fsa.losses.forward_backward import log_totals
 from fsa.losses.viterbi import best_totals
@@ -12,7 +12,12 @@ from ragged.launch import eager
 
 @eager
 def dense_tot_scores(
-    graphs: Fsa, dense: NetworkOutput, *, log_semiring: bool = True, a_to_b_map: Tensor | None = None
+    graphs: Fsa,
+    dense: NetworkOutput,
+    lengths: Lengths | None = None,
+    *,
+    log_semiring: bool = True,
+    a_to_b_map: Tensor | None = None,
 ) -> Tensor:
     """[utterance] the float64 total of the paths through its graph that read one label at each frame.
 
@@ -29,5 +34,5 @@ def dense_tot_scores(
     >>> dense_tot_scores(fsa.ctc_graph([[1]]), (coin_tosses, [3])).exp()  # Six of the eight.
     tensor([0.7500], dtype=torch.float64)
     """
-    utterances = Utterances(graphs, as_dense(dense), a_to_b_map, names=("graphs", "dense"))
+    utterances = Utterances(graphs, as_dense(dense, "dense", lengths), a_to_b_map, names=("graphs", "dense"))
     return log_totals(utterances) if log_semiring else best_totals(utterances)

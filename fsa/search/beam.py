@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from fsa.core.dense import DenseFsaVec
+from fsa.core.dense import Lengths, NetworkOutput, as_dense
 from fsa.core.fsa import Fsa
 from fsa.search.history import Histories, Progress, structs
 from fsa.search.utterances import Outcome, Utterances, checked_beam
@@ -20,7 +20,7 @@ MAX_FIRST_ROOM = 1 << 22
 @eager
 def intersect_dense_pruned(
     a_fsas: Fsa,
-    b_fsas: DenseFsaVec,
+    b_fsas: NetworkOutput,
     search_beam: float,
     output_beam: float,
     min_active_states: int,
@@ -28,6 +28,8 @@ def intersect_dense_pruned(
     seqframe_idx_name: str | None = None,
     frame_idx_name: str | None = None,
     allow_partial: bool = False,
+    *,
+    lengths: Lengths | None = None,
 ) -> Fsa:
     """For each segment, a lattice of the searched arcs on a path within `output_beam` of the best. Differentiable.
 
@@ -37,6 +39,7 @@ def intersect_dense_pruned(
     with `allow_partial`, they are all given one instead. A lattice does not depend on the rest of its
     batch or on the threads. The attribute names are as for `intersect_dense`.
     """
+    b_fsas = as_dense(b_fsas, "b_fsas", lengths)
     search = BeamSearch(a_fsas, search_beam, output_beam, min_active_states, max_active_states, allow_partial)
     batch = Utterances(a_fsas, b_fsas)
     durations = b_fsas._duration.tolist()

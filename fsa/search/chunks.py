@@ -3,15 +3,17 @@
 from itertools import accumulate
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
-from fsa.core.attributes import from_arc_map
+from fsa.core.attributes import GRAPH_ONLY, from_arc_map
+from fsa.core.dense import as_frames
 from fsa.core.fsa import Fsa, survey_of
 from fsa.search.beam import BeamSearch, Goal
 from fsa.search.history import Histories, History, Progress
 from fsa.search.utterances import Outcome
-from ragged.indexes import check_same_device, first_true
+from ragged.indexes import check_same_device
 from ragged.launch import C_NAMES, launch
 
 
@@ -25,19 +27,15 @@ class ChunkedSearch:
         self._scores = graph.scores.detach().contiguous()
         self._max_label = max(survey_of(graph).max_labels, default=-1)
 
-    def joined(self, waiting: Tensor | None, chunk: Tensor, name: str) -> Tensor:
+    def joined(self, waiting: Tensor | None, chunk: Tensor | np.ndarray, name: str) -> Tensor:
         """A copy of the waiting frames, if any chunk came before, and then those of `chunk`, once checked."""
-        check_same_device(**{"the graph": self.device, name: chunk.device})
+        check_same_device(
+            **{"the graph": self.device, name: chunk.device if isinstance(chunk, Tensor) else torch.device("cpu")}
+        )
+        chunk = as_frames(chunk, name, None if waiting is None else waiting.shape[1])
         classes = chunk.shape[1]
-        if waiting is not None and classes != waiting.shape[1]:
-            raise ValueError(f"{name} has {classes} classes, but the stream's earlier chunks had {waiting.shape[1]}")
         if classes <= self._max_label:
             raise ValueError(f"the graph has the label {self._max_label}, but {name} has only {classes} classes")
-        chunk = chunk.detach()
-        rounded = chunk.float()
-        if rounded.numel() and not float(rounded.max()) < torch.inf:
-            raise ValueError(f"{name} holds NaN or +inf in frame {first_true(~(rounded < torch.inf))} of the chunk")
-        chunk = chunk if chunk.dtype == torch.float64 else rounded
         return torch.cat([chunk] if waiting is None else [waiting, chunk]).contiguous()
 
     def resumed(self, pasts: list[History | None], frames: list[int]) -> Histories:
@@ -92,7 +90,7 @@ class ChunkedSearch:
         """End the searches."""
         batch = self.advance(histories, waiting, Goal.END) | {"step_splits": self._ints(histories.step_starts)}
         structure, arc_map, _, acoustic = histories.in_canonical_order(batch)
-        lattices = from_arc_map(self.graph, structure, arc_map)
+        lattices = from_arc_map(self.graph, structure, arc_map, GRAPH_ONLY)
         is_wide = any(frames.dtype == torch.float64 for frames in waiting)
         lattices.scores = lattices.scores + (acoustic if is_wide else acoustic.float())
         return self.search.with_final_labels(lattices, arc_map)

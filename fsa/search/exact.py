@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from fsa.core.budget import usable_memory
-from fsa.core.dense import DenseFsaVec
+from fsa.core.dense import Lengths, NetworkOutput, as_dense
 from fsa.core.fsa import Fsa
 from fsa.core.structure import Structure
 from fsa.search.utterances import Utterances, checked_beam
@@ -23,13 +23,15 @@ _NARROWEST_RETRY_BEAM = 1e-3
 @eager
 def intersect_dense(
     a_fsas: Fsa,
-    b_fsas: DenseFsaVec,
+    b_fsas: NetworkOutput,
     output_beam: float,
     max_states: int = 15_000_000,
     max_arcs: int = 1_073_741_824,
     a_to_b_map: Tensor | None = None,
     seqframe_idx_name: str | None = None,
     frame_idx_name: str | None = None,
+    *,
+    lengths: Lengths | None = None,
 ) -> Fsa:
     """For each segment, a lattice of every arc on a path within `output_beam` of the best. Differentiable.
 
@@ -42,7 +44,7 @@ def intersect_dense(
     if min(max_states, max_arcs) < 0:
         raise ValueError(f"max_states and max_arcs must be 0 or more, not {max_states} and {max_arcs}")
     max_states, max_arcs = min(max_states, sys.maxsize), min(max_arcs, sys.maxsize)
-    batch = Utterances(a_fsas, b_fsas, a_to_b_map)
+    batch = Utterances(a_fsas, as_dense(b_fsas, "b_fsas", lengths), a_to_b_map)
     device = batch.device
     trellis = _empty_trellis(batch, checked_beam(output_beam, "output_beam"))
     layers = batch.step_splits + count_up(batch.count + 1, device)  # [utterance + 1] -> layer

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from torch import Tensor
 
-from fsa.core.dense import DenseFsaVec
+from fsa.core.dense import Lengths, NetworkOutput, as_dense
 from fsa.core.fsa import Fsa
 from fsa.core.structure import Structure
 from fsa.search.beam import BeamSearch, intersect_dense_pruned
@@ -56,12 +56,17 @@ class OnlineDenseIntersecter:
 
     @eager
     def decode(
-        self, dense_fsas: DenseFsaVec, decode_states: Sequence[DecodeStateInfo | None]
+        self,
+        dense_fsas: NetworkOutput,
+        decode_states: Sequence[DecodeStateInfo | None],
+        *,
+        lengths: Lengths | None = None,
     ) -> tuple[Fsa, list[DecodeStateInfo]]:
         """Each stream's lattice of all its frames so far, and its new state. None starts a stream.
 
         Segment i of `dense_fsas` continues `decode_states[i]`. No gradient reaches the frames.
         """
+        dense_fsas = as_dense(dense_fsas, "dense_fsas", lengths)
         pasts, chunked = self._checked(decode_states, dense_fsas.dim0()), self._chunked
         if not pasts:
             return intersect_dense_pruned(chunked.graph, dense_fsas, 0, 0, 0, 1), []
@@ -79,8 +84,6 @@ class OnlineDenseIntersecter:
         return chunked.lattices(histories, waiting), states
 
     def _checked(self, states: Sequence[DecodeStateInfo | None], count: int) -> list[_Paused | None]:
-        if not isinstance(states, Sequence):
-            raise TypeError(f"decode_states must be a list, not {type(states).__name__}")
         if len(states) != count:
             raise ValueError(f"decode_states needs an entry for each of {count} segments, but has {len(states)}")
         for i, state in enumerate(states):

@@ -3,6 +3,7 @@
 import contextlib
 from collections.abc import Iterator
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -48,12 +49,8 @@ class SearchStream:
         self._move(None, 0, _SPARE_STEPS)
 
     @eager
-    def feed(self, log_probs: Tensor) -> None:
+    def feed(self, log_probs: Tensor | np.ndarray) -> None:
         """Take the next frames, [frame][class]. They are copied. A chunk that is refused changes nothing."""
-        if not isinstance(log_probs, Tensor) or not log_probs.is_floating_point():
-            raise TypeError(f"log_probs must be a float tensor, not {getattr(log_probs, 'dtype', type(log_probs))}")
-        if log_probs.ndim != 2:
-            raise ValueError(f"log_probs must be [frame][class], not of the shape {list(log_probs.shape)}")
         waiting = self._chunked.joined(self._waiting, log_probs, "log_probs")
         with self._changing():
             if self._step + len(waiting) >= len(self._path):

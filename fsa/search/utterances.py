@@ -8,7 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from fsa.core.attributes import from_arc_map
+from fsa.core.attributes import GRAPH_ONLY, from_arc_map
 from fsa.core.dense import DenseFsaVec, steps_of
 from fsa.core.fsa import Fsa, survey_of
 from fsa.core.structure import Structure
@@ -106,7 +106,7 @@ class Utterances:
 
     def _check_labels(self) -> None:
         for graph, label in enumerate(survey_of(self.graphs).max_labels):
-            if label >= self.num_classes:
+            if label >= self.num_classes and self.count:
                 raise ValueError(
                     f"graph {graph} has the label {label}, but the network's output has only "
                     f"{self.num_classes} classes, for labels 0 to {self.num_classes - 1}"
@@ -132,7 +132,7 @@ class Utterances:
         def per_arc(per_step: Tensor | None) -> Tensor:
             return ranges(step_arc_splits, structure.num_arcs, per_step, 0)
 
-        lattice = from_arc_map(self.graphs, structure, arc_map)
+        lattice = from_arc_map(self.graphs, structure, arc_map, GRAPH_ONLY)
         # A last step begins at cell 0 and has the label -1, which gathers nothing.
         cells = per_arc(self.step_rows.clamp(min=0) * self.num_classes).add_(lattice.labels)
         acoustic = gather(self.dense._output.flatten(), cells)

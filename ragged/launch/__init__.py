@@ -2,6 +2,6 @@
 
 from ragged.launch.eager import eager
 from ragged.launch.launcher import lanes_for, launch, teams_for
-from ragged.launch.signature import C_NAMES, words_in
+from ragged.launch.signature import C_NAMES, kernel_enum, words_in
 
-__all__ = ["C_NAMES", "eager", "lanes_for", "launch", "teams_for", "words_in"]
+__all__ = ["C_NAMES", "eager", "kernel_enum", "lanes_for", "launch", "teams_for", "words_in"]

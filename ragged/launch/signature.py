@@ -1,5 +1,6 @@
 """Reads a kernel's arguments from its own text, so that they are declared once."""
 
+import enum
 import re
 from functools import cache
 from typing import Any, NamedTuple
@@ -71,6 +72,15 @@ def fields_of(instantiation: str) -> tuple[Field, ...]:
         else:
             fields.append(Field(field, "s", members=fields_of(kind)))
     return tuple(fields)
+
+
+def kernel_enum(name: str, prefix: str = "") -> Any:
+    """An enum of the kernel text as an IntEnum, in which `kNoPath`, or `k<prefix>NoPath`, is `NO_PATH`."""
+    (body,) = (found for text in _headers().values() for found in re.findall(rf"\benum {name} \{{([^}}]*)\}}", text))
+    members, value = {}, -1
+    for member, given in re.findall(rf"\bk{prefix}(\w+)(?: = (-?\d+))?", re.sub("//.*", "", body)):
+        members[re.sub("(?<=.)(?=[A-Z])", "_", member).upper()] = value = int(given) if given else value + 1
+    return enum.IntEnum(name, members)
 
 
 def words_in(name: str) -> int:

@@ -42,3 +42,20 @@ def test_a_language_model_backs_off_only_where_it_must(device, tmp_path, backoff
 def test_backing_off_that_makes_no_sense_is_refused(labels, text, cause):
     with pytest.raises(ValueError, match=cause):
         fsa.intersect(fsa.linear_fsa(labels), from_text(text), backoff_label=9)
+
+
+def test_backoff_language_model_scores_sentences():
+    """A bigram model with back-off arcs (label 3), some without a cost, scores word strings."""
+    lm = fsa.Fsa.from_openfst(
+        "1\t2\t1\t1\t0.25\n1\t0\t3\t0\t1\n"
+        "0\t2\t1\t1\t1.25\n0\t3\t2\t2\t1.75\n0\t2.5\n"
+        "2\t3\t2\t2\t0.5\n2\t0\t3\t0\t0.75\n3\t0\t3\t0\n\n",
+        acceptor=False,
+    )
+    labels = lm.labels.clone()
+    labels[labels == 3] = 0
+    lm.labels = labels
+    lm = fsa.arc_sort(lm)
+    for words, cost in [([1, 2], 0.25 + 0.5 + 2.5), ([2, 1], 1 + 1.75 + 1.25 + 0.75 + 2.5)]:
+        scored = fsa.top_sort(fsa.connect(fsa.intersect(lm, fsa.linear_fsa(words))))
+        assert scored.get_tot_scores(log_semiring=False).tolist() == pytest.approx([-cost])

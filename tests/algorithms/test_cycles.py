@@ -187,3 +187,33 @@ def test_random_equivalence_names_the_input_that_has_no_totals():
     bounded, gaining = (fsa.Fsa.from_arcs([0, 0], [0, 1], [0, -1], [score, 0]) for score in (-1, 1))
     with pytest.raises(ValueError, match="b has a cycle of epsilons"):
         fsa.is_rand_equivalent(bounded, gaining, log_semiring=False)
+
+
+def test_connect_removes_a_dead_end_cycle():
+    """States 2 and 3 feed each other and never reach the final state."""
+    graph = fsa.connect(fsa.Fsa.from_str("0 1 1 -1\n1 2 2 0\n1 4 -1 -2\n2 3 3 0\n3 2 4 0\n4"))
+    assert graph.labels.tolist() == [1, -1]
+    assert graph.get_tot_scores(log_semiring=True).tolist() == pytest.approx([-1 - 2])
+
+
+def test_the_total_of_a_self_loop_is_a_geometric_series(device):
+    graph = fsa.Fsa.from_str(f"0 1 1 -1\n1 1 2 {math.log(0.25)}\n1 2 -1 0\n2").to(device)
+    assert graph.get_tot_scores().tolist() == pytest.approx([-1 - math.log(1 - 0.25)])
+    assert graph.get_tot_scores(log_semiring=False).tolist() == [-1]
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_a_total_over_cycles_and_its_gradient_equal_those_of_a_matrix_inverse(device, seed):
+    generator = torch.Generator().manual_seed(seed)
+    sources, dests = torch.randint(6, (2, 20), generator=generator).tolist()
+    graph = fsa.Fsa.from_arcs([*sources, 0, 5], [*dests, 5, 6], [1] * 21 + [-1])
+    scores = (-2 - torch.rand(22, dtype=torch.float64, generator=generator)).requires_grad_()
+    flows = torch.zeros(7, 7, dtype=torch.float64).index_put(
+        tuple(graph.arcs_as_tensor()[:, :2].long().T), scores.exp(), accumulate=True
+    )
+    expected = torch.linalg.inv(torch.eye(7) - flows)[0, 6].log()
+    graph.scores = scores
+    others = [fsa.linear_fsa([1]), fsa.Fsa.from_str("0 0 1 5\n1")]  # The second gains, but on no path.
+    totals = fsa.create_fsa_vec([graph, *others]).to(device).get_tot_scores().cpu()
+    assert totals.tolist() == pytest.approx([expected.item(), 0, -math.inf])
+    torch.testing.assert_close(*(torch.autograd.grad(total, scores) for total in (totals[0], expected)))

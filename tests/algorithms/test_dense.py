@@ -204,3 +204,18 @@ def test_bad_input_names_its_cause(device, intersect):
 def test_no_segments_give_no_lattices(device, intersect):
     lattices = intersect(fsa.ctc_topo(1, device=device), dense(torch.zeros(1, 2, 2, device=device), []), 9)
     assert lattices.shape == (0, None, None)
+
+
+def test_pruned_decoding_of_a_short_utterance_beside_a_long_one():
+    """With a tight beam, an utterance decodes the same alone and in a batch."""
+    log_probs = (3 * torch.randn(2, 25, 5, generator=torch.Generator().manual_seed(5))).log_softmax(-1)
+    best = [log_probs[0, :6].amax(-1).sum().item(), log_probs[1].amax(-1).sum().item()]
+    together, alone = (
+        fsa.intersect_dense_pruned(fsa.ctc_topo(4), (log_probs[: len(durations)], durations), 4, 4, 1, 3)
+        for durations in ([6, 25], [6])
+    )
+    assert together.get_tot_scores(log_semiring=False).tolist() == pytest.approx(best)
+    assert alone.get_tot_scores(log_semiring=False).tolist() == pytest.approx(best[:1])
+    assert together.get_tot_scores(log_semiring=True).tolist()[0] == pytest.approx(
+        alone.get_tot_scores(log_semiring=True).tolist()[0]
+    )

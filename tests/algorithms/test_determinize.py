@@ -61,3 +61,10 @@ def test_deterministic_input_is_returned_and_gradients_are_refused(device):
     graph.scores = torch.zeros(3, device=device, requires_grad=True)
     with pytest.raises(ValueError, match="not differentiable"):
         fsa.determinize(graph)
+
+
+def test_determinize_stops_when_no_deterministic_equivalent_exists():
+    """Two branches read the same string through loops with different scores."""
+    graph = fsa.Fsa.from_str("0 1 1 0\n0 2 1 0\n1 1 2 -1\n1 3 3 0\n2 2 2 -2\n2 3 4 0\n3 4 -1 0\n4")
+    with pytest.raises(RuntimeError, match=r"(?i)determini[sz]|twins"):
+        fsa.determinize(graph)

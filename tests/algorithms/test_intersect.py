@@ -136,3 +136,11 @@ def test_bad_pairings_are_refused(device):
         fsa.compose(two, two)
     with pytest.raises(ValueError, match=r"mixed devices.*meta"):
         fsa.intersect(two, two.to("meta"))
+
+
+def test_intersect_counts_a_path_once_when_both_sides_have_epsilons():
+    """Each input has one path, starting with an epsilon, so the total is the sum of the two."""
+    a = fsa.Fsa.from_str("0 1 0 -1\n1 2 7 -0.5\n2 3 -1 0\n3")
+    b = fsa.Fsa.from_str("0 1 0 -2\n1 2 7 -0.25\n2 3 -1 0\n3")
+    both = fsa.top_sort(fsa.connect(fsa.intersect(a, b)))
+    assert both.get_tot_scores(log_semiring=True).tolist() == pytest.approx([-1 - 0.5 - 2 - 0.25])

@@ -112,3 +112,12 @@ def test_a_batch_of_nothing(device):
     batch = fsa.create_fsa_vec([]).to(device)
     assert batch.get_tot_scores(True, True).tolist() == batch.get_arc_post(True, False).tolist() == []
     assert fsa.shortest_path(batch, True).shape == (0, None, None)
+
+
+def test_best_paths_when_some_lattices_have_no_path():
+    """A batch holds a graph with no states and one that never reaches its final state."""
+    good = fsa.Fsa.from_str("0 1 1 -2\n0 1 2 -1\n1 2 -1 -0.5\n2")
+    batch = fsa.create_fsa_vec([fsa.Fsa.from_str(""), good, fsa.Fsa.from_str("0 1 1 0\n2")])
+    best = fsa.shortest_path(batch, use_double_scores=True)
+    assert best.get_tot_scores(log_semiring=False).tolist() == pytest.approx([-math.inf, -1 - 0.5, -math.inf])
+    assert best.labels.tolist() == [2, -1]

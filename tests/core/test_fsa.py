@@ -173,3 +173,40 @@ def test_an_argument_of_the_wrong_type_is_named(graph):
 
 def test_a_batch_has_a_length_and_is_always_true(graph):
     assert (len(fsa.create_fsa_vec([graph] * 2)), bool(fsa.create_fsa_vec([])), bool(graph)) == (2, True, True)
+
+
+def test_total_score_after_editing_one_score_in_place():
+    """A score is overwritten between two evaluations of the same graph."""
+    graph = fsa.linear_fsa([[1, 2]])
+    assert graph.get_tot_scores(log_semiring=True).tolist() == [0]
+    graph.scores[0] = 5
+    assert graph.get_tot_scores().tolist() == [5]
+
+
+def test_deepcopy_of_a_module_that_holds_a_graph():
+    """Model averaging deep-copies the whole module, decoding graph included."""
+    model = torch.nn.Linear(2, 2)
+    model.graph = fsa.Fsa.from_str("0 1 3 8 -0.5\n1 2 -1 -1 -1\n2", acceptor=False)
+    twin = copy.deepcopy(model)
+    assert oracle.listing(twin.graph) == [((3,), -0.5 - 1)]
+    assert twin.graph.aux_labels.tolist() == [8, -1]
+    twin.graph.scores = torch.zeros(2)
+    assert model.graph.scores.tolist() == [-0.5, -1]
+
+
+def test_an_automaton_describes_itself():
+    graphs = fsa.ctc_graph([[1], [2]]).requires_grad_()
+    assert repr(graphs) == "<Fsa: a batch of 2, 8 states, 14 arcs, requires_grad; with aux_labels>"
+    assert repr(fsa.linear_fsa([1])) == "<Fsa: 3 states, 2 arcs>"
+    assert (graphs.num_states, graphs[0].num_states) == (8, 4)
+    assert graphs.structure.state_splits.tolist() == [0, 4, 8]
+
+
+def test_attributes_that_were_named_as_later_properties_still_work(tmp_path):
+    graph = fsa.linear_fsa([1, 2])
+    graph.num_states, graph.structure = "many", torch.tensor([7, 8, 9])
+    fsa.save(graph, tmp_path / "graph")
+    loaded = fsa.connect(fsa.load(tmp_path / "graph"))
+    assert (loaded.num_states, loaded.structure.tolist()) == ("many", [7, 8, 9])
+    del loaded.num_states
+    assert loaded.num_states == 4

@@ -33,3 +33,9 @@ def test_a_sparse_matrix_adds_repeats_and_passes_gradients(device):
     assert matrix.tolist() == [[0, 4], [5, 0]]
     matrix.square().sum().backward()
     assert values.grad.tolist() == [0, 10, 10, 8]
+
+
+def test_index_select_past_the_end_is_refused():
+    """An index is one too large for the source."""
+    with pytest.raises(IndexError, match=r"(?i)range|bound"):
+        fsa.index_select(torch.arange(4.0), torch.tensor([0, 4]))

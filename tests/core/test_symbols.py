@@ -1,5 +1,6 @@
 import pytest
 
+import fsa
 from fsa import SymbolTable
 
 
@@ -42,3 +43,9 @@ def test_merging_refuses_a_contradiction():
             first.merge(SymbolTable.from_str(text))
     with pytest.raises(KeyError):
         first["b"]
+
+
+def test_symbol_table_with_ideographic_space_token():
+    """A character vocabulary holds U+3000; only space and tab separate the fields."""
+    table = fsa.SymbolTable.from_str("<blk> 0\n\u5c71 1\n\u3000 2\n\u5ddd\t3\n")
+    assert [table[i] for i in range(4)] == ["<blk>", "\u5c71", "\u3000", "\u5ddd"]

@@ -7,8 +7,8 @@ import pytest
 import torch
 
 import fsa
-from fsa.decoding import align_search
 from fsa.decoding.align import align
+from fsa.decoding.align import best_path as align_search
 from fsa.decoding.spans import Span
 
 TOKENS = fsa.SymbolTable.from_str("<blk> 0\na 1\nb 2\nc 3\n| 4\nSIL 5")
@@ -226,7 +226,6 @@ def test_an_utterance_that_cannot_be_aligned_says_why_and_spares_its_batch(devic
         ({"lexicon": "file"}, TypeError, "lexicon must be"),
         ({"lexicon": fsa.Lexicon([], TOKENS), "transcripts": ["a"]}, ValueError, "the token 4"),
         ({"lexicon": fsa.Lexicon([], TOKENS), "blank": 1}, ValueError, "lexicon's blank is 0"),
-        ({"lexicon": fsa.Lexicon([], fsa.SymbolTable.from_str("_ 0\na 1"))}, TypeError, "list of words"),
     ],
 )
 def test_bad_arguments_are_named(device, changes, error, cause):
@@ -242,3 +241,31 @@ def test_real_speech_with_a_sentence_left_out_equals_viterbi(device, speech):
     (result,) = align(frames[None].to(device), [len(frames)], [ids])
     assert result.score == pytest.approx(viterbi(frames, ids)[0], abs=1e-6)
     assert collapsed(result.labels.tolist()) == ids
+
+
+@pytest.mark.parametrize("seed", range(10))
+def test_alternatives_and_wildcards_allow_what_they_do_in_a_numerator(device, seed):
+    blank, draw = seed % 2 * 3, random.Random(seed)
+    a, b, c = (token for token in range(4) if token != blank)
+    items = [a, a, b, c, ..., {a, (a, b)}, {b, ()}, {(), (c, frozenset({a, c}))}]
+    transcripts = [[a, ..., a], [...], *(draw.choices(items, k=draw.randint(1, 4)) for _ in range(12))]
+    log_probs = (3 * noise(seed, len(transcripts), 9, 4)).log_softmax(-1).to(device)
+    log_probs[0] = saying([a] * 9, 4).log_softmax(-1)
+    graphs = fsa.numerator_graphs(transcripts, fsa.Topology("ctc", 3, blank), device=device)
+    expected = fsa.dense_tot_scores(graphs, list(log_probs), log_semiring=False).tolist()
+    results = align(list(log_probs), None, transcripts, blank=blank)
+    assert [result.score for result in results] == pytest.approx(expected)
+    for result in results:
+        assert [int(span.text) for span in result.tokens] == collapsed(result.labels.tolist(), blank)
+
+
+def test_only_the_words_that_were_said_get_spans(device):
+    frames = saying([3, 3, 4, 1, 4, 2, 0, 2, 4, 3, 1, 4, 3]).log_softmax(-1).to(device)
+    transcript = [..., {"a bb", "ab"}, {"", "b"}, "ca", {"c", "cc"}]
+    (result,) = align([frames], None, [transcript], fsa.Lexicon([], TOKENS))
+    assert [(word.text, word.start, word.end) for word in result.words] == [
+        ("a", 3, 4),
+        ("bb", 5, 8),
+        ("ca", 9, 11),
+        ("c", 12, 13),
+    ]

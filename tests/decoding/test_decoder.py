@@ -87,15 +87,16 @@ def test_words_and_tokens_have_the_frames_where_they_were_spoken(device, graph_o
     assert all(span.confidence > 0.99 for span in decoding.word_spans + decoding.token_spans)
 
 
-def test_a_confidence_is_the_words_share_of_the_lattice(graph_of):
+def test_a_confidence_is_the_words_share_of_the_lattice_times_the_root_of_its_weakest_token(graph_of):
     log_probs = spoken("a|ab|", TABLE)
     log_probs[3] = torch.tensor([0.5, 0, 0, 0.5, 0]).log()
     (decoding,) = fsa.Decoder(graph_of(), lattice_beam=4)([log_probs])
     paths = oracle.listing(decoding.lattice)
-    shares = (fsa.decoding.timing._POSTERIOR_SCALE * torch.tensor([score for _, score in paths])).softmax(0)
+    shares = (0.5 * torch.tensor([score for _, score in paths])).softmax(0)
     share = sum(share for (words, _), share in zip(paths, shares.tolist()) if words[1] == paths[shares.argmax()][0][1])
     assert 0.5 < share < 0.99
-    assert [span.confidence for span in decoding.word_spans] == pytest.approx([1, share], abs=1e-5)
+    expected = [0.995, 0.995 * share * (0.5**0.5 if decoding.words[1] == "ab" else 1)]
+    assert [span.confidence for span in decoding.word_spans] == pytest.approx(expected, abs=1e-3)
 
 
 @pytest.mark.parametrize(
@@ -202,7 +203,8 @@ def test_a_lattice_too_large_to_rescore_is_pruned_until_it_fits(graph_of, model,
     whole = decoding.rescored(model(ARPA))
     monkeypatch.setattr("fsa.decoding.rescoring.MAX_ARCS", 100)
     monkeypatch.setattr("fsa.decoding.rescoring._MAX_GROWTH", 0)
-    pruned = decoding.rescored(model(ARPA))
+    with pytest.warns(match="too large to rescore"):
+        pruned = decoding.rescored(model(ARPA))
     assert pruned.lattice.num_arcs <= 100 < whole.lattice.num_arcs
     assert pruned.best == whole.best
 
@@ -227,3 +229,59 @@ def test_a_stored_graph_of_version_1_still_decodes_spells_and_boosts():
     plain, boosted = (fsa.Decoder(path, boost=boost)(log_probs)[0].best for boost in ({}, {"bac": 3}))
     assert plain.text == boosted.text == "a bac ab"
     assert boosted.score >= plain.score + 2.99
+
+
+def test_running_out_of_memory_is_not_taken_for_a_lattice_too_large(graph_of, model, monkeypatch):
+    def exhausted(*_):
+        raise MemoryError
+
+    (decoding,) = fsa.Decoder(graph_of())([spoken("a|", TABLE)])
+    monkeypatch.setattr("ragged._native.intersect", exhausted)
+    with pytest.raises(RuntimeError, match="out of memory"):
+        decoding.rescored(model(ARPA))
+
+
+def test_a_lattice_that_the_caller_assigns_is_the_one_that_is_read(graph_of):
+    (decoding,) = fsa.Decoder(graph_of(), lattice_beam=30)(random_frames(0, 1, 8, 5))
+    assert len(decoding.nbest(9)) == 9
+    decoding.lattice = fsa.prune(decoding.lattice, 0)
+    assert [each.text for each in decoding.nbest(9)] == [decoding.text]
+
+
+def test_a_graph_with_no_tables_takes_them_as_arguments(model):
+    graph = textbook_graph(model)
+    words = graph.aux_labels_sym
+    del graph.aux_labels_sym, graph.labels_sym
+    with pytest.raises(ValueError, match="no words"):
+        fsa.Decoder(graph)
+    (decoding,) = fsa.Decoder(graph, words=words, tokens=list(TABLE))([spoken("__cca_bb_||__a|_", TABLE)])
+    assert [(span.text, span.start, span.end) for span in decoding.word_spans] == [("cab", 2, 8), ("a", 13, 14)]
+    graph.aux_labels_sym = words
+    with pytest.raises(ValueError, match="its own table of words"):
+        fsa.Decoder(graph, words=["<eps>", "x", "y", "z"])
+
+
+@pytest.mark.parametrize(("kind", "said"), [("hmm", [0, 0, 1, 2, 2]), ("two_state_hmm", [0, 1, 2, 4, 5])])
+def test_an_hmm_has_no_blank_and_decodes_too(device, kind, said):
+    topology = fsa.Topology(kind, 3)
+    graph = topology.expand(fsa.linear_fst([1, 2, 3], [1, 0, 2]))
+    log_probs = (9 * torch.eye(topology.num_classes)[said]).log_softmax(-1)
+    (decoding,) = fsa.Decoder(graph, words=["<eps>", "one", "two"], device=device)([log_probs])
+    assert [(span.text, span.start, span.end) for span in decoding.word_spans] == [("one", 0, 3), ("two", 3, 5)]
+    assert decoding.token_spans[0].start == 0
+
+
+def test_an_arc_may_put_out_many_words(device):
+    graph = fsa.Fsa.from_str("0 1 1 0\n1 2 -1 0\n2")
+    graph.aux_labels = fsa.RaggedTensor([[1, 2, 1, 2, 1], [2, 2]], dtype=torch.int32)
+    results = fsa.Decoder(graph, words=["<eps>", "x", "y"], device=device)([torch.tensor([[-9.0, 0]])] * 2)
+    for decoding in results:
+        assert decoding.text == "x y x y x y y"
+        assert [decoding.lattice.labels_sym[label] for label in decoding.lattice.labels[:-1].tolist()] == decoding.words
+
+
+def test_a_lattice_does_not_carry_its_graphs_lexicon(graph_of):
+    graph, output = graph_of(), [spoken("a|", TABLE)]
+    for lattice in (fsa.get_lattice(output, None, graph), fsa.intersect_dense(graph, output, 8)):
+        names = dict(lattice.named_non_tensor_attr()).keys()
+        assert "aux_labels_sym" in names and not names & {"packed_lexicon", "word_starts"}

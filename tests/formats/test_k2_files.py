@@ -4,6 +4,7 @@ import os
 import pickle
 import pickletools
 import random
+import subprocess
 import sys
 import zipfile
 from concurrent.futures import ThreadPoolExecutor
@@ -139,3 +140,9 @@ def test_a_truncated_file_is_refused(tmp_path, name):
         (tmp_path / name).write_bytes(data[:size])
         with pytest.raises(ValueError, match=f"{name}: .*not a graph"):
             fsa.load(tmp_path / name)
+
+
+def test_importing_leaves_the_pickle_modules_own_table_alone():
+    table = "_compat_pickle.REVERSE_NAME_MAPPING"
+    program = f"import _compat_pickle, torch; before = dict({table}); import fsa; assert {table} == before"
+    subprocess.run([sys.executable, "-c", program], check=True)

@@ -89,3 +89,21 @@ def test_an_omitted_cost_prints_as_a_cost_of_zero_does():
         assert fsa.to_str(graph) == "0 1 2 3 -0\n1 2 -1 -1 -0\n2\n"
         assert fsa.to_str(graph, openfst=True) == "0 1 2 3 0\n1 0\n"
         assert graph.arcs == fsa.linear_fsa([2]).arcs
+
+
+def test_openfst_text_with_crlf_nonzero_start_and_two_finals():
+    """Tabs, CRLF, a start state other than 0, omitted costs and two final states."""
+    text = "2\t0\t5\t0.5\r\n0\t1\t6\r\n0\t1.5\r\n1\r\n"
+    assert oracle.listing(fsa.Fsa.from_openfst(text)) == [((5,), -(0.5 + 1.5)), ((5, 6), -0.5)]
+
+
+def test_openfst_text_with_infinity_final_cost():
+    """A dead-end state is printed with final cost Infinity, meaning it is not final."""
+    text = "0\t1\t3\t0.5\n0\t2\t4\t0.25\n1\t1\n2\tInfinity\n"
+    assert oracle.listing(fsa.Fsa.from_openfst(text)) == [((3,), -(0.5 + 1))]
+
+
+def test_openfst_text_with_fractional_label_is_refused():
+    """A faulty export left a cost in the label column."""
+    with pytest.raises(ValueError, match=r"(?i)2\.75|label|integer"):
+        fsa.Fsa.from_openfst("0 1 4 4 0.5\n1 2 2.75 3\n2\n", acceptor=False)

@@ -6,7 +6,7 @@ import torch
 
 import fsa
 from examples import ARPA, TOKENS, dense, same
-from fsa.graphs.boost import boosted
+from fsa.decoding.boost import boosted
 from readings import Reader, random_model, words_of
 
 pytestmark = pytest.mark.filterwarnings("ignore:skipped")

@@ -6,8 +6,8 @@ import pytest
 
 import fsa
 from examples import ARPA, TOKENS
+from fsa import lexicon_of, read_tokens
 from fsa.cli.main import main
-from fsa.graphs.lexicon import lexicon_of, read_tokens
 from readings import Reader
 
 pytestmark = pytest.mark.filterwarnings("ignore:skipped")

@@ -98,6 +98,14 @@ def alignments(device, dtype):
     return [fsa.align(random_frames(3, 1, 400, 5, device=device).to(dtype), [400], [[1, 2, 3, 4] * 75])[0].labels]
 
 
+def decoded_words(device, dtype):
+    frames = 3 * random_frames(4, 2, 130, 5, device=device).to(dtype)
+    frames[0, 10:120, 0] += 50  # A pause.
+    graph = fsa.compile_hlg(["<blk>", "|", "a", "b", "c"])
+    for decoding in fsa.Decoder(graph, device=device)(frames.log_softmax(-1), [130, 9]):
+        yield torch.tensor([(len(span.text), span.start, span.end, span.confidence) for span in decoding.word_spans])
+
+
 REALS, HALVES = (torch.float32, torch.float64), (torch.float16, torch.bfloat16)
 # Each part runs in each of its dtypes.
 PARTS = {
@@ -110,6 +118,7 @@ PARTS = {
     whole_transducers: (*REALS, *HALVES),
     transducer_search: (torch.float32,),
     alignments: REALS,
+    decoded_words: REALS,
 }
 STOPS = [(part, dtype) for part, dtypes in PARTS.items() for dtype in dtypes]
 HOST_ONLY = {"DenseTotals<float, Floats>"}  # Utterances side by side in a vector register.

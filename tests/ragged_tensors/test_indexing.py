@@ -1,9 +1,12 @@
+import itertools
+
 import numpy as np
 import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
+import fsa
 import ragged
 import strategies
 from ragged import RaggedTensor
@@ -144,3 +147,9 @@ def test_items_and_slices_are_views(device):
 def test_bad_input_names_its_position(device, call, cause):
     with pytest.raises((IndexError, ValueError, TypeError, RuntimeError), match=cause):
         call(RaggedTensor([[1, 2], [], [3]], device=device))
+
+
+def test_looping_over_ragged_rows_ends_after_the_last():
+    """A for loop visits every row, empty ones included."""
+    rows = [[4, 5], [], [6], []]
+    assert [row.tolist() for row in itertools.islice(fsa.RaggedTensor(rows), 10)] == rows

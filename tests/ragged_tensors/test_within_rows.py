@@ -7,6 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from torch.testing import assert_close
 
+import fsa
 import ragged
 import strategies
 from ragged import RaggedTensor
@@ -190,3 +191,21 @@ def test_forward_mode_is_refused_rather_than_dropped(device):
     tensor = example(device)
     with torch.autograd.forward_ad.dual_level(), pytest.raises(NotImplementedError, match="jvp"):
         tensor.map_values(torch.autograd.forward_ad.make_dual, tensor.values).sum()
+
+
+def test_logsumexp_gradient_with_a_fully_masked_row():
+    """One row is all -inf and the loss uses only the other row."""
+    values = torch.tensor([-math.inf, -math.inf, 1.0, 2.0], requires_grad=True)
+    sums = fsa.RaggedTensor(fsa.RaggedShape("[ [x x] [x x] ]"), values).logsumexp()
+    assert sums.tolist() == pytest.approx([-math.inf, math.log(math.e + math.e**2)])
+    sums[1].backward()
+    assert values.grad.tolist() == pytest.approx([0, 0, 1 / (1 + math.e), math.e / (1 + math.e)])
+
+
+def test_ragged_values_taken_from_a_matrix_column():
+    """The values are a strided view of a tensor that needs gradients."""
+    matrix = torch.tensor([[1.0, 10.0], [2.0, 20.0], [3.0, 30.0]], requires_grad=True)
+    sums = fsa.RaggedTensor(fsa.RaggedShape("[ [x x] [] [x] ]"), matrix[:, 1]).sum()
+    assert sums.tolist() == [10 + 20, 0, 30]
+    (sums * torch.tensor([2.0, 5.0, 7.0])).sum().backward()
+    assert matrix.grad.tolist() == [[0, 2], [0, 2], [0, 7]]

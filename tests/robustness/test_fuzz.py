@@ -1,6 +1,6 @@
 """Seeded mutations of sound files: each is refused with a ValueError, or gives something that algorithms can run on.
 
-With FSA_FUZZ_SECONDS, each parser gets that much CPU time rather than a few cases; FSA_FUZZ_SEED gives other cases.
+FSA_FUZZ_CASES sets how many cases each parser gets, and FSA_FUZZ_SEED gives other cases.
 The case that fails, or that kills the process, is left in the test's temporary folder.
 """
 
@@ -16,7 +16,6 @@ import re
 import resource
 import struct
 import sys
-import time
 from pathlib import Path
 
 import pytest
@@ -24,12 +23,12 @@ import torch
 
 import fsa
 from examples import ARPA, TOKENS, same, spoken
+from fsa import lexicon_of, read_tokens
 from fsa.cli.main import main
-from fsa.graphs.lexicon import lexicon_of, read_tokens
 
 pytestmark = pytest.mark.filterwarnings("ignore")
 
-SECONDS = float(os.environ.get("FSA_FUZZ_SECONDS", 0))
+CASES = int(os.environ.get("FSA_FUZZ_CASES", 150))
 LETTERS = fsa.SymbolTable.from_str(TOKENS)
 PIECES = fsa.SymbolTable.from_str("<blk> 0\n\u2581a 1\n\u2581c 2\nb 3\na 4")
 FRAMES = spoken("a|ab|cab|bb|", LETTERS)[None]
@@ -305,14 +304,14 @@ PARSERS = [k2_text, openfst_text, openfst_binary, arpa, lexicons, tokens_and_sym
 
 @pytest.mark.parametrize("parser", PARSERS)
 def test_a_mutated_file_is_refused_or_usable(parser, sound, tmp_path):
-    start, outcomes = time.process_time(), []
-    while time.process_time() - start < SECONDS or len(outcomes) < 150:
-        seed, before = f"{os.environ.get('FSA_FUZZ_SEED', 0)} {len(outcomes)}", peak_bytes()
+    outcomes = []
+    for case in range(CASES):
+        seed, before = f"{os.environ.get('FSA_FUZZ_SEED', 0)} {case}", peak_bytes()
         try:
             parser(random.Random(seed), tmp_path / "case", sound)
             outcomes.append(True)
         except ValueError:
             outcomes.append(False)
         assert peak_bytes() - before < 2**30, "a small file must not take much memory"
-    print(f"{parser.__name__}: {len(outcomes)} cases, {sum(outcomes)} usable, {time.process_time() - start:.0f} s")
+    print(f"{parser.__name__}: {len(outcomes)} cases, {sum(outcomes)} usable")
     assert any(outcomes) and not all(outcomes)

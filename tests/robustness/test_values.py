@@ -33,12 +33,14 @@ pytestmark = pytest.mark.filterwarnings("ignore")
 
 ROOT = str(Path(fsa.__file__).parents[1])
 PRETENCE = re.compile("pretended_gpu|gpu_sim")  # With no GPU, these files stand between a call and torch.
-CHANGES_ITS_INPUT = re.compile(r"[a-z]_\(|__set|index_add|levenshtein_alignment|tokens\.add|[sS]treams|advanced|\.feed")
+CHANGES_ITS_INPUT = re.compile(
+    r"^search|[a-z]_\(|__set|index_add|levenshtein_alignment|tokens\.add|[sS]treams|advanced|\.feed"
+)
 # What a message may call an argument, other than by its name.
 NOUNS = {
-    fsa.Fsa: "automat|Fsa|graph|lattice|arc|label|attribute|score|batches|cycle",
+    fsa.Fsa: "automat|Fsa|graph|lattice|arc|label|attribute|score|batches|cycle|a size of",
     fsa.DenseFsaVec: "log_probs|segment|network's output",
-    fsa.RaggedTensor: "ax[ie]s|row|values|elements",
+    fsa.RaggedTensor: "ax[ie]s|row|values|elements|a size of|stored as",
     fsa.RaggedShape: "ax[ie]s|row|shape",
     tuple: r"input \d|log_probs|nothing to",
     list: r"input \d|sample \d|transcript|nothing to",
@@ -47,8 +49,8 @@ SYNONYMS = {
     **dict.fromkeys(["i", "key", "indexes"], "index"),
     **dict.fromkeys(["log_prob", "log_probs", "dense_fsa_vec"], "network's output|log_probs|segment"),
     **dict.fromkeys(["arcs", "sources", "dict_in", "num_states"], "automat|arc"),
-    **dict.fromkeys(["other", "value"], "operand|tensor of"),
-    **{"data": "ax[ie]s|position|lists", "src": "size of|value", "ends": "length", "boost": "phrase"},
+    **dict.fromkeys(["other", "value"], "operand|tensor of|values"),
+    **{"data": "ax[ie]s|position|lists", "src": "size of|value", "ends": "length", "boost": "phrase", "path": "token"},
 }
 
 
@@ -106,9 +108,10 @@ class Trial:
             return True
         if not is_ours:
             return name in ("device", "dtype") and name in str(error)
-        names = [each.rstrip("s").replace("_", ".") for each in self.arguments]
-        nouns = f"{SYNONYMS.get(name, name)}|{NOUNS.get(type(self.arguments[name]), name)}"
-        return name == "self" or re.search(rf"\b({'|'.join(names)})|{nouns}|the limit is", str(error), re.IGNORECASE)
+        names = [re.sub("(?<=...)s$", "s?", each).replace("_", ".") for each in self.arguments if each != "self"]
+        kind = next((kind for kind in NOUNS if isinstance(self.arguments[name], kind)), None)
+        words = [rf"\b{each}\b" for each in names] + [SYNONYMS.get(name), NOUNS.get(kind), "the limit is"]
+        return re.search("|".join(filter(None, words)), str(error), re.IGNORECASE)
 
     def same(self, name, case, make, reference=None, tolerance=1e-4, may_refuse=False):
         found = self.attempt(name, case, make)
@@ -304,7 +307,25 @@ def tried(text, seed, device):
 @pytest.mark.parametrize("text", CALLS)
 def test_a_varied_argument_gives_the_right_answer_or_a_clear_error(device, text):
     for seed in range(int(os.environ.get("FSA_SEEDS", 1))):
-        assert tried(text, seed, device).faults == []
+        trial = tried(text, seed, device)
+        assert trial.faults == []
+        # Inference mode is two variations of any call, and each argument that the caller gives has seven or more.
+        assert trial.count >= 2 + 7 * len(trial.arguments.keys() - {"self", "fsas"})
+
+
+def test_an_error_that_says_nothing_names_no_argument():
+    def raised_by_the_library():
+        try:
+            fsa.Topology("zzz", 1)
+        except ValueError as error:
+            error.args = ("zzz",)
+            return error
+
+    error, accepted = raised_by_the_library(), []
+    for text in CALLS:
+        trial = Trial(text, 0, torch.device("cpu"))
+        accepted += [(text, name) for name in trial.arguments if trial._is_clear(error, name, None)]
+    assert accepted == []
 
 
 def test_every_public_name_has_a_call():

@@ -2,9 +2,9 @@
 
 import dataclasses
 import numbers
-import operator
 
 from fsa.search.utterances import checked_beam
+from ragged.arguments import checked_count
 from ragged.indexes import MAX_ELEMENTS
 
 
@@ -26,16 +26,6 @@ class RnntDecodingConfig:
     def __post_init__(self) -> None:
         checked_sizes(self)
         checked_limits(self)
-
-
-def checked_count(value: int, name: str, lowest: int = 1) -> int:
-    try:
-        count = operator.index(value)
-    except TypeError:
-        raise TypeError(f"{name} must be an integer, not {value!r}") from None
-    if count < lowest:
-        raise ValueError(f"{name} must be {lowest} or more, not {count}")
-    return count
 
 
 def checked_sizes(config: RnntDecodingConfig) -> tuple[int, int]:

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 import ragged
-from fsa.core.attributes import Origin, carry
+from fsa.core.attributes import GRAPH_ONLY, Origin, carry
 from fsa.core.batch import create_fsa_vec
 from fsa.core.fsa import Fsa, PerArc, assemble
 from fsa.core.structure import Structure
@@ -133,11 +133,16 @@ def _with_attributes(
     """Lattices with the attributes of any of their graphs. Among those that are not per arc, the last wins."""
     firsts = [i for i, graph in enumerate(graphs) if i == 0 or graph is not graphs[i - 1]]
     if len(firsts) == 1:
-        return carry(structure, labels, Origin(graphs[0], arc_map))
+        return carry(structure, labels, Origin(graphs[0], arc_map, GRAPH_ONLY))
     maps = arc_map.tensor_split([arc_splits[i] for i in firsts[1:]])
     runs = [Origin(graphs[i], part) for i, part in zip(firsts, maps)]
     names = dict.fromkeys(name for run in runs for name in run.fsa._tensor_attr)
-    others = {name: value for run in runs for name, value in run.fsa.named_non_tensor_attr() if name not in names}
+    others = {
+        name: value
+        for run in runs
+        for name, value in run.fsa.named_non_tensor_attr()
+        if name not in (*names, *GRAPH_ONLY)
+    }
     per_arc = {name: _joined(name, runs, others.get(f"{name}_filler", 0)) for name in names}
     return assemble(structure, labels, per_arc, others)
 

@@ -1,6 +1,5 @@
 """The memory of streams, as cuda/fsa/transducer_streams.h lays it out."""
 
-import enum
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -10,20 +9,12 @@ from torch import Tensor
 from fsa.core.attribute_store import check_per_arc
 from fsa.core.fsa import Fsa, survey_of
 from ragged.indexes import MAX_ELEMENTS, check_size, empty_ints
-from ragged.launch.signature import words_in
+from ragged.launch.signature import kernel_enum, words_in
 
 FIRST_ROOM = 1 << 15  # Words, of a log and of a lane's scratch memory.
 
 
-class Outcome(enum.IntEnum):
-    """As in cuda/fsa/transducer_streams.h."""
-
-    DONE = 0
-    BAD_LOG_PROB = 1
-    BAD_GRAPH_SCORE = 2
-    BAD_ROWS = 3
-    LOG_FULL = 4
-    SCRATCH_FULL = 5
+Outcome = kernel_enum("RnntOutcome", prefix="Rnnt")
 
 
 class Cursor(NamedTuple):

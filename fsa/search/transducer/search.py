@@ -6,12 +6,14 @@ from collections.abc import Callable, Sequence
 import torch
 from torch import Tensor
 
+from fsa.core.columns import label_loop
+from fsa.core.dense import checked_lengths
 from fsa.core.fsa import Fsa
-from fsa.graphs.linear import trivial_graph
-from fsa.search.transducer.config import RnntDecodingConfig, checked_count
+from fsa.search.transducer.config import RnntDecodingConfig
 from fsa.search.transducer.lattices import check_log_probs
-from fsa.search.transducer.streams import RnntDecodingStream, RnntDecodingStreams, checked_lengths
+from fsa.search.transducer.streams import RnntDecodingStream, RnntDecodingStreams
 from ragged import RaggedShape
+from ragged.arguments import checked_count
 from ragged.indexes import MAX_ELEMENTS, needs_grad, splits_from_sizes
 from ragged.launch import eager
 from ragged.shape import regular_shape, shape_of
@@ -47,14 +49,14 @@ def transducer_search(
     >>> fsa.get_aux_labels(fsa.shortest_path(lattices, use_double_scores=True))
     [[2, 1]]
     """
-    if not callable(model):
-        raise TypeError(f"model must be callable, not {type(model).__name__}")
-    num_frames = checked_lengths(lengths, "lengths")
+    num_frames = checked_lengths(lengths, None, "lengths").tolist()
     if checked_count(context_size, "context_size") > MAX_ELEMENTS:
         raise ValueError(f"context_size must be at most {MAX_ELEMENTS:,}, not {context_size:,}")
     config = RnntDecodingConfig(vocab_size, context_size, beam, max_states, max_contexts)
     if graph is None:
-        graph = trivial_graph(vocab_size - 1, device or (lengths.device if isinstance(lengths, Tensor) else None))
+        where = torch.device(device or (lengths.device if isinstance(lengths, Tensor) else "cpu"))
+        graph = label_loop(vocab_size - 1, where)
+        graph.aux_labels = graph.labels.clone()
     streams = [RnntDecodingStream(each) for each in _one_each(graph, len(num_frames), device)]
     RnntDecodingStreams(streams, config)  # Errors in the graphs come now, with the utterances' own numbers.
     tape = _Tape(len(streams))
@@ -70,8 +72,6 @@ def transducer_search(
 def _one_each(graph: Fsa | Sequence[Fsa], count: int, device: torch.device | str | None) -> list[Fsa]:
     if isinstance(graph, Fsa) and graph._structure.num_fsas == 1:
         return [graph.to(device or graph.device)] * count
-    if not isinstance(graph, (Fsa, Sequence)):
-        raise TypeError(f"graph must be an Fsa or a list of them, not {type(graph).__name__}")
     if len(graph) != count:
         raise ValueError(f"{count} utterances need one graph, or one each, but graph has {len(graph)}")
     graphs = [graph[i] for i in range(count)]

@@ -5,8 +5,9 @@ from collections.abc import Iterable, Sequence
 import torch
 from torch import Tensor
 
+from fsa.core.dense import checked_lengths
 from fsa.core.fsa import Fsa
-from fsa.search.transducer.config import RnntDecodingConfig, checked_count, checked_limits, checked_sizes
+from fsa.search.transducer.config import RnntDecodingConfig, checked_limits, checked_sizes
 from fsa.search.transducer.lattices import check_log_probs, checked_rows, read_lattices
 from fsa.search.transducer.logs import Cursor, Lease, Log, Outcome, Table, larger_room
 from ragged import RaggedShape
@@ -146,7 +147,7 @@ class RnntDecodingStreams:
         if not self._lease.is_flushed:
             self._check_open("format_output")
         advanced = [before + self._num_advanced for before in self._frames_before]
-        wanted = checked_lengths(num_frames, "num_frames")
+        wanted = checked_lengths(num_frames, None, "num_frames").tolist()
         if len(wanted) != self.num_streams:
             raise ValueError(f"num_frames needs an entry for each of {self.num_streams} streams, but has {len(wanted)}")
         for i, (count, most) in enumerate(zip(wanted, advanced)):
@@ -207,13 +208,6 @@ class RnntDecodingStreams:
 
 def _as_cursors(fields: list[int]) -> list[Cursor]:
     return [Cursor._make(fields[i : i + _CURSOR_WORDS]) for i in range(0, len(fields), _CURSOR_WORDS)]
-
-
-def checked_lengths(lengths: Sequence[int] | Tensor, name: str) -> list[int]:
-    listed = lengths.tolist() if isinstance(lengths, Tensor) else lengths
-    if not isinstance(listed, Iterable):
-        raise TypeError(f"{name} must hold one integer for each utterance, but is {lengths!r}")
-    return [checked_count(length, f"{name}[{i}]", lowest=0) for i, length in enumerate(listed)]
 
 
 def _checked_logs(streams: list[RnntDecodingStream], sizes: tuple[int, int]) -> list[Log]:

@@ -1,0 +1,172 @@
+"""Favouring listed words and phrases in a compiled graph."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+
+import torch
+
+from fsa.algorithms.host import to_host
+from fsa.core.files import split_words
+from fsa.core.fsa import Fsa
+from fsa.decoding.additions import with_arcs
+from fsa.decoding.graph import DecodingGraph, WordStarts, compiled_graph
+from fsa.decoding.new_words import with_words
+from fsa.words.case import WordFinder, folded
+from fsa.words.lexicon import Lexicon, checked_cost
+from fsa.words.vocabulary import Vocabulary
+from ragged import RaggedTensor, _native
+from ragged.indexes import gather, true_positions
+from ragged.launch import eager
+
+Phrase = tuple[str, ...]
+
+
+class BadPhrase(ValueError):
+    """Its arguments are the phrase, as it was given, and the cause."""
+
+    def __str__(self) -> str:
+        return "cannot boost {!r}: {}".format(*self.args)
+
+
+@eager
+def boosted(graph: Fsa, phrases: Mapping[str, float]) -> Fsa:
+    """A copy of a graph from `compile_hlg`, in which each word or phrase gains its number of nats.
+
+    The gain is in the attribute `boost_scores`, which a search adds to the scaled `scores`. Part of it
+    is lent with each token, so that the phrase survives the beam. Words that the graph lacks are added,
+    at the cost of spelling them. Of two phrases that overlap in part, only one gains.
+    """
+    return with_boosts(compiled_graph(graph), phrases).to_fsa()
+
+
+def with_boosts(graph: DecodingGraph, phrases: Mapping[str, float]) -> DecodingGraph:
+    lexicon, starts = graph.lexicon(), _checked_starts(graph)
+    bonuses, new_words = _resolved(phrases, graph.vocabulary.known_words(), lexicon)
+    device, graph = graph.acceptor.device, graph.to("cpu")
+    if new_words:
+        graph = with_words(graph, starts, new_words, lexicon)
+    return _with_phrase_paths(_with_word_bonuses(graph, bonuses), bonuses, lexicon).to(device)
+
+
+def _checked_starts(graph: DecodingGraph) -> WordStarts:
+    starts = graph.word_starts
+    if (
+        starts is None
+        or not starts.unigram
+        or graph.acceptor.shape != (starts.num_states, None)
+        or max([*starts.unigram, *starts.spelling]) >= starts.num_states - 1
+        or not isinstance(graph.outputs, RaggedTensor)
+        or (starts.spelling and not graph.vocabulary.is_open)
+    ):
+        raise ValueError(
+            "only a graph as compile_hlg made it can be boosted, not a batch, a lattice or a rewritten one"
+        )
+    return starts
+
+
+def _resolved(
+    phrases: Mapping[str, float], known: list[str], lexicon: Lexicon
+) -> tuple[dict[Phrase, float], list[str]]:
+    """The phrases in the graph's own case, and the words that it lacks."""
+    if not all(isinstance(phrase, str) for phrase in phrases):
+        raise TypeError("phrases must map each word or phrase, as a string, to its bonus")
+    exact, finder = set(known), WordFinder(known)
+    new_words: dict[str, str] = {}  # By their folded forms.
+
+    def in_graph(word: str) -> str:
+        return next(iter(finder.matches(word)), None) or new_words.setdefault(folded(word), word)
+
+    bonuses: dict[Phrase, float] = {}
+    for text, bonus in phrases.items():
+        bonus = checked_cost(bonus, f"the boost of {text!r}")
+        if not (words := split_words(text, lambda word: word in exact or lexicon._scored_spellings(word))):
+            raise BadPhrase(text, "it has no words")
+        phrase = tuple(map(in_graph, words))
+        for word in phrase:
+            if word == "<eps>" or not lexicon._scored_spellings(word):
+                cause = "cannot be spelled in the tokens" if lexicon._writes_words else "is not in the lexicon"
+                raise BadPhrase(text, f"the word {word!r} {cause}")
+        bonuses[phrase] = max(bonus, bonuses.get(phrase, 0.0))
+    return bonuses, list(new_words.values())
+
+
+def _with_word_bonuses(graph: DecodingGraph, bonuses: dict[Phrase, float]) -> DecodingGraph:
+    """A single word gains on each arc that ends it, whatever its context. The other columns are shared."""
+    table, outputs = graph.vocabulary.words, graph.outputs
+    assert isinstance(outputs, RaggedTensor)
+    by_word = torch.zeros(len(table) + 2, dtype=graph.acceptor.scores.dtype, device="cpu")
+    for phrase, bonus in bonuses.items():
+        if len(phrase) == 1:
+            by_word[table[phrase[0]]] = bonus
+    gains = gather(by_word, outputs.values.clamp(0, len(table) + 1))
+    gaining = true_positions(gains)
+    arcs = torch.searchsorted(outputs.shape.row_splits(1), gaining, right=True) - 1
+    scores = torch.zeros_like(graph.acceptor.scores).add_(0 if graph.boost_scores is None else graph.boost_scores)
+    return replace(graph, boost_scores=scores.index_add_(0, arcs, gains[gaining]))
+
+
+def _with_phrase_paths(graph: DecodingGraph, bonuses: dict[Phrase, float], lexicon: Lexicon) -> DecodingGraph:
+    acceptor, outputs, vocabulary, starts = graph.acceptor, graph.outputs, graph.vocabulary, graph.word_starts
+    assert starts is not None and isinstance(outputs, RaggedTensor)
+    tree = _PhraseTree(vocabulary, lexicon)
+    for phrase, bonus in bonuses.items():
+        # A copied path misses the copies of shorter phrases within it, so it carries their bonuses.
+        parts = (phrase[begin:end] for begin in range(len(phrase)) for end in range(begin + 2, len(phrase) + 1))
+        tree.add(phrase, bonus, sum(bonuses.get(part, 0.0) for part in parts))
+    num_states, *columns = _native.phrase_paths(
+        to_host(acceptor._structure, acceptor.labels),
+        outputs.shape.row_splits(1).numpy(),
+        outputs.values.contiguous().numpy(),
+        vocabulary.blank,
+        _native.NO_TOKEN if lexicon.separator is None else lexicon.separator,
+        vocabulary.unknown_word if vocabulary.is_open else 0,
+        list(vocabulary.silent_tokens),
+        _native.PhraseTree(tree.children, tree.advances, tree.bonuses, tree.pauses, tree.after_first_word),
+        [0, *starts.unigram, *starts.spelling],
+    )
+    sources, dests, originals, gains = map(torch.from_numpy, columns)
+    graph, added = with_arcs(graph, num_states, sources, dests, originals, gather(acceptor.labels, originals))
+    assert graph.boost_scores is not None
+    graph.boost_scores[added] += gains
+    return replace(graph, word_starts=starts._replace(num_states=graph.acceptor._structure.num_states))
+
+
+class _PhraseTree:
+    """As in cuda/host/phrase_paths.h. The spellings of one word meet again at its end."""
+
+    def __init__(self, vocabulary: Vocabulary, lexicon: Lexicon) -> None:
+        self.ids, self.lexicon = vocabulary.words, lexicon
+        self.children: dict[tuple[int, int, int], int] = {}
+        self.word_ends: dict[tuple[int, int], int] = {}  # (node, word) -> node
+        self.advances, self.bonuses, self.pauses = [0.0], [-1.0], [False]
+        self.after_first_word = [0] * (len(self.ids) + 1)
+
+    def _node(self, known: int | None, advance: float) -> int:
+        if known is None:
+            known = len(self.advances)
+            self.advances.append(0.0)
+            self.bonuses.append(-1.0)
+            self.pauses.append(False)
+        self.advances[known] = max(self.advances[known], advance)
+        return known
+
+    def add(self, phrase: Phrase, lent: float, kept: float) -> None:
+        """A path is lent an even share for each word, and within that for each token."""
+        start, share = 0, lent / len(phrase)
+        for i, word in enumerate(phrase):
+            index = self.ids[word]
+            # A phrase settles up at its end, so nothing stays lent to a longer one that goes on from there.
+            end = self._node(self.word_ends.get((start, index)), share * (i + 1) * (i + 1 < len(phrase)))
+            self.word_ends[start, index], self.pauses[end] = end, True
+            for spelling in self.lexicon._scored_spellings(word):
+                node = start
+                for depth, token in enumerate(spelling[:-1], 1):
+                    edge = (node, token, 0)
+                    node = self.children[edge] = self._node(
+                        self.children.get(edge), share * (i + depth / len(spelling))
+                    )
+                self.children[node, spelling[-1], index] = end
+            if i == 0 and len(phrase) > 1:
+                self.after_first_word[index] = end
+            start = end
+        self.bonuses[start] = kept
