@@ -129,6 +129,7 @@ def pretended_gpu(run=run_on_host):
     with (
         mock.patch.object(torch.autograd.Function, "apply", classmethod(tagged)),
         mock.patch.object(gpu, "run", run),
+        mock.patch.object(torch.backends.cudnn, "is_acceptable", lambda tensor: False),  # In a CUDA build of torch.
         mock.patch.multiple(BackwardCFunction, **patches),
         Pretence(),
     ):
