@@ -91,7 +91,8 @@ def dense_paths(graph, rows):
 
 def searched_arcs(graph, rows, beam, min_active, max_active):
     """The (frame, graph arc) pairs on a complete path of a beam search, by the rule in docs/automata.md."""
-    arcs, alive, widening, kept = arcs_of(graph), {0: 0.0}, 0.0, []
+    arcs, alive, kept = arcs_of(graph), {0: 0.0}, []
+    widening, narrowing, leaders = 0.0, 0.0, [0]
     for frame, row in enumerate([*rows, None]):
         left = len(rows) - frame
         arrivals = {
@@ -99,6 +100,7 @@ def searched_arcs(graph, rows, beam, min_active, max_active):
             for i, (source, _, label, score) in enumerate(arcs)
             if source in alive and (label == -1) == (row is None)
         }
+        arrivals = {i: score for i, score in arrivals.items() if score > -math.inf}
         alive = {}
         for i, score in arrivals.items():
             alive[arcs[i][1]] = max(score, alive.get(arcs[i][1], -math.inf))
@@ -107,13 +109,23 @@ def searched_arcs(graph, rows, beam, min_active, max_active):
         floor = -math.inf
         if left > 1:
             ranked = sorted(alive, key=lambda state: (-alive[state], state))
-            edge = floor = alive[ranked[0]] - beam - widening
-            in_beam = sum(alive[state] >= edge for state in ranked)
-            wanted = min(max(in_beam, min_active, min(max_active // 2, 1000) if left <= 5 else 0), max_active)
-            if wanted != in_beam:
-                floor = alive[ranked[wanted - 1]] if wanted <= len(ranked) else -math.inf
-            alive = {state: alive[state] for state in ranked[:wanted]}
+            best, scores = alive[ranked[0]], [alive[state] for state in ranked] + [-math.inf]
+            leaders.append(ranked[0])
+            is_pause = leaders[-52:] == [ranked[0]] * 52
+            least = max(min_active, min(max_active // 2, 1000) if left <= 5 else 0)
+            most = min(max(max_active // 32, 256, least), max_active) if is_pause else max_active
+            edge, inner_edge = best - beam - widening, best - min(beam + widening, 10) * (1 - narrowing)
+            floor = min(edge, scores[min(least - 1, len(ranked))]) if least else edge
+            if len(ranked) > most and scores[most] >= floor:
+                floor = min(scores[most - 1], inner_edge)
+            if len(ranked) > (ceiling := max_active + min(63 * max_active, 50_000)) and scores[ceiling] >= floor:
+                floor = scores[ceiling - 1]
+            alive = {state: alive[state] for state in ranked[:ceiling] if alive[state] >= floor}
             widening = min(1.25 * (beam + widening) - beam, beam) if floor < edge else 0.8 * widening
+            if len(ranked) > most and scores[most] >= inner_edge:
+                narrowing = 1 - 0.8 * (1 - narrowing)
+            elif not is_pause:
+                narrowing *= 0.8
         kept.append([i for i, score in arrivals.items() if score >= floor and arcs[i][1] in alive])
     result = set()
     for frame in reversed(range(len(kept))):
@@ -121,6 +133,33 @@ def searched_arcs(graph, rows, beam, min_active, max_active):
         alive = {arcs[i][0] for i in useful}
         result.update((frame, i) for i in useful)
     return result
+
+
+def arcs_within_beam(graph, rows, beam):
+    """The (frame, graph arc) pairs on any path within `beam` of the best, by a Viterbi pass in each direction."""
+    arcs = arcs_of(graph)
+    steps = [
+        [
+            (i, a, b, score + (row[label] if row else 0))
+            for i, (a, b, label, score) in enumerate(arcs)
+            if (label < 0) != bool(row)
+        ]
+        for row in [*rows, None]
+    ]
+    forward, backward = defaultdict(lambda: -math.inf), defaultdict(lambda: -math.inf)
+    forward[0, 0] = backward[len(steps), graph.shape[0] - 1] = 0
+    for frame, step in enumerate(steps):
+        for _, source, dest, score in step:
+            forward[frame + 1, dest] = max(forward[frame + 1, dest], forward[frame, source] + score)
+    for frame, step in reversed(list(enumerate(steps))):
+        for _, source, dest, score in step:
+            backward[frame, source] = max(backward[frame, source], backward[frame + 1, dest] + score)
+    return {
+        (frame, i)
+        for frame, step in enumerate(steps)
+        for i, source, dest, score in step
+        if forward[frame, source] + score + backward[frame + 1, dest] >= backward[0, 0] - beam
+    }
 
 
 def sentence_score(ngrams, order, words):

@@ -1,48 +1,44 @@
-// Frame-synchronous beam search. One team takes one utterance, with the loop over frames inside.
+// Frame-synchronous beam search. A team takes one utterance at a time, with the loop over frames inside.
 //
-// A step keeps the states within `search_beam` of its best, but at least the `min_active` and at
-// most the `max_active` best, ties going to the lower state; and it keeps the arcs that arrive at
-// them with a score that would itself have passed. That rule names one set whatever the order of
-// work, so the cut-offs used on the way there only save time.
-//
-// Two things widen the search. After a step with too few states in the beam, the beam grows (to at
-// most twice its size) and then decays: the states that `min_active` saved would otherwise be lost
-// as soon as there were others. And speech may stop in the middle of a word, when the paths that can
-// end are not the leading ones: so `min_active` rises over the closing frames, and the last keeps all.
+// A step keeps the states that its limits allow (search_limits.h), and the arcs that arrive at them
+// with a score that would itself have passed. That rule names one set whatever the order of work, so
+// the cut-offs used on the way there only save time.
 #pragma once
 
 #include "fsa/search_arcs.h"
 #include "team/select.h"
+#include "team/table.h"
 
 namespace fsa {
 
 // An entry of the hash table that merges the candidates with one destination.
 struct Slot {
-  int state;  // Or -1 if it is free, or -2 less its token once that is recorded.
-  float score;
-};
-
-struct Beams {
-  double search_beam;
-  double output_beam;
-  int min_active;
-  int max_active;
-  int allow_partial;
+  int key;  // The graph state.
+  float score;  // The best of its candidates.
 };
 
 // Each lane's own memory. For a step it has room for `room` candidates, a power of two.
 struct SearchScratch {
   int64 room;
   Span<Candidate> candidates;  // [lane][room]
+  Span<int> candidate_slots;  // [lane][room] -> slot
   Span<Slot> slots;  // [lane][2 * room]
+  Span<int> slot_tokens;  // [lane][2 * room] -> token, or -1 for a state that is not kept
   Span<int> filled;  // [lane][room] -> slot
-  int64 history_room;  // As much as any utterance has, or 0 if lanes have no histories.
-  Span<Token> tokens;  // [lane][history_room]
-  Span<Link> links;  // [lane][history_room]
+};
+
+// Each lane's part of the pool of histories. The lane searches at its free end, and leaves there what pruning has
+// kept: so the room that a search needs while it runs is paid for once per lane, not once per utterance.
+struct Arenas {
+  int64 first;  // Where the first lane's begins in the pool.
+  int64 room;  // Of each.
+  int64 least_free;  // An utterance that would have less than this to grow into waits for the next launch.
+  Span<int64> used;  // [lane] zero on entry
 };
 
 struct SearchShared {
   int counter;
+  int leader;
   Histogram histogram;
 };
 
@@ -51,7 +47,7 @@ struct Tally {
   int& shared;
   int own = 0;
 
-  KERNEL int next(int taken = 1) { return Team::size == 1 ? (own += taken) - taken : atomic_add(shared, taken); }
+  KERNEL int next(int taken = 1) { return atomic_add(Team::size == 1 ? own : shared, taken); }
   KERNEL int total(Team& team) const { return Team::size == 1 ? own : take(team, shared); }  // A barrier.
 };
 
@@ -69,9 +65,12 @@ class Search {
                 const Beams& beams, int goal, const History& history, const SearchScratch& scratch,
                 const Progress& progress)
       : progress(progress), team_(team), shared_(shared), batch_(batch), scores_(scores), utterance_(utterance),
-        graph_(batch.graph(utterance)), beams_(beams), goal_(goal), history_(history),
+        graph_(batch.graph(utterance)), rules_{beams}, goal_(goal), history_(history),
         candidates_(scratch.candidates.row(team.lane, scratch.room)),
-        slots_(scratch.slots.row(team.lane, 2 * scratch.room)), filled_(scratch.filled.row(team.lane, scratch.room)) {}
+        candidate_slots_(scratch.candidate_slots.row(team.lane, scratch.room)),
+        slots_(scratch.slots.row(team.lane, 2 * scratch.room)),
+        slot_tokens_(scratch.slot_tokens.row(team.lane, 2 * scratch.room)),
+        filled_(scratch.filled.row(team.lane, scratch.room)) {}
 
   Progress progress;  // Every worker keeps the same copy.
 
@@ -79,41 +78,37 @@ class Search {
     if (graph_.num_states() == 0) return kNoPath;
     if (team_.rank == 0) {
       shared_.counter = 0;
+      shared_.leader = kMaxInt;
       if (progress.step == 0) {
-        history_.tokens[0] = {0, 0.0f, 0};
+        history_.tokens[0] = {0, 0.0f};
         history_.token_splits[0] = history_.link_splits[0] = 0;
         history_.token_splits[1] = 1;
       }
     }
     if (progress.step == 0) progress.num_tokens = 1;
     team_.sync();
-    const int steps_left_over = goal_ == kEnd ? 0 : goal_ == kPeek ? 1 : 1 + kClosingFrames;
+    const int steps_left_over = goal_ == kEnd ? 0 : goal_ == kPeek ? 1 : 1 + SearchRules::kClosingFrames;
     while (progress.step < batch_.num_steps(utterance_) - steps_left_over) {
       interruption_point();
       const int outcome = advance();
       if (outcome != kUnfinished) return outcome;
       if (progress.step - progress.pruned_step >= kPruneEvery) prune(progress.pruned_step - kPruneEvery);
     }
-    if (goal_ != kEnd) return kUnfinished;
+    if (goal_ != kEnd) {
+      // A stream goes on to read every link that is left, so it pays to prune early.
+      if (progress.step - progress.pruned_step >= kPruneEvery / 2) prune(progress.pruned_step - kPruneEvery);
+      return kUnfinished;
+    }
     prune(0);
+    int widest = 0;
+    EACH_IN(team_, t, 0, progress.step) widest = larger(widest, history_.step(int(t)).size());
+    progress.widest = team_.reduce(widest, Max());
     return kFinished;
   }
 
  private:
-  static constexpr int kPruneEvery = 20, kSlotsPerCandidate = 4;
-  static constexpr int kClosingFrames = 5, kMaxClosingStates = 1000;
-  static constexpr float kWidening = 1.25f, kWideningDecay = 0.8f;
-
-  struct Limits {
-    float beam;
-    int min_active, max_active;
-  };
-
-  KERNEL Limits limits_at(int frames_left) const {
-    if (frames_left <= 1) return {infinity(), 0, kMaxInt};
-    const int closing = frames_left <= kClosingFrames ? smaller(beams_.max_active / 2, kMaxClosingStates) : 0;
-    return {float(beams_.search_beam) + progress.widening, larger(beams_.min_active, closing), beams_.max_active};
-  }
+  static constexpr int kPruneEvery = 20, kSlotsPerCandidate = 4, kLargeGraph = 10000, kSteadySteps = 5;
+  static constexpr float kDepthMargin = 1.0f;
 
   // What a step keeps: arcs of at least `score`, and states of more, or of as much up to `last_state`.
   struct Cut {
@@ -123,7 +118,7 @@ class Search {
 
   KERNEL void prune(int first) {
     if (goal_ == kPeek) return;
-    history_.prune(team_, larger(first, 0), progress.step, float(beams_.output_beam));
+    history_.prune(team_, larger(first, 0), progress.step, float(rules_.beams.output_beam));
     progress.pruned_step = progress.step;
     progress.num_tokens = history_.token_splits[progress.step + 1];
     progress.num_links = history_.link_splits[progress.step];
@@ -135,32 +130,49 @@ class Search {
     if (step.spoiled(team_)) return kBadLogProb;
     const int frames_left = goal_ == kPeek ? kMaxInt : batch_.num_steps(utterance_) - 1 - progress.step;
     const bool last = frames_left == 0;
-    const Limits limits = limits_at(frames_left);
+    Limits limits = rules_.limits(progress.steering, frames_left, false);
     float reach = graph_.num_states() <= limits.min_active ? infinity() : limits.beam;
-    for (int attempt = 0;; ++attempt) {
+    // A pause's steps are alike: a little more than the last one's depth is likely to find all that this one keeps.
+    const float full_reach = reach;
+    if (progress.depth > 0 && progress.steering.steps_led >= kSteadySteps && frames_left > 1)
+      reach = smaller(reach, larger(progress.depth + kDepthMargin, limits.inner_beam));
+    // Listing every arc costs little in a small graph, and much in one whose states may have thousands.
+    const int attempts = graph_.num_states() < kLargeGraph ? 2 : 6;
+    for (int attempt = 0;;) {
       collect(step, reach);
-      if (num_candidates_ == 0 && last && beams_.allow_partial) collect_partial();
-      if (num_candidates_ > candidates_.size()) return progress.needed = num_candidates_, kScratchFull;
+      if (num_candidates_ == 0 && last && rules_.beams.allow_partial) collect_partial();
+      if (num_candidates_ > candidates_.size()) return lacking(kScratchFull);
       if (!(best_ < infinity())) return kBadGraphScore;
       if (num_candidates_ == 0) return kNoPath;
       merge(best_ - reach);
-      if (num_filled_ >= limits.min_active || reach == infinity()) break;
+      limits = rules_.limits(progress.steering, frames_left, is_best(progress.steering.leader));
+      const bool is_short = reach < full_reach;
+      if (is_short ? num_filled_ > limits.max_active : num_filled_ >= limits.min_active || reach == infinity()) break;
+      team_.sync();  // Every worker has looked the leader up.
       empty_table();
-      reach = attempt < 2 ? 1.5f * reach : infinity();
+      if (is_short) reach = full_reach;
+      else reach = attempt++ < attempts ? 1.5f * reach : infinity();
     }
-    const Cut cut = choose(limits, reach > limits.beam ? count_within(limits.beam) : num_filled_);
     if (room_wanted() > history_.links.size()) {
       prune(0);  // Half the room must come free, which pays for going back to the start.
-      if (2 * room_wanted() > history_.links.size()) return progress.needed = num_candidates_, kHistoryFull;
+      if (2 * room_wanted() > history_.links.size()) return lacking(kHistoryFull);
     }
-    record(cut);
-    const float usual = float(beams_.search_beam);
-    if (cut.score < best_ - limits.beam) progress.widening = smaller(kWidening * limits.beam - usual, usual);
-    else progress.widening *= kWideningDecay;
+    const int in_beam = reach > limits.beam ? count_from(best_ - limits.beam) : num_filled_;
+    const int in_inner_beam = in_beam > limits.max_active ? count_from(best_ - limits.inner_beam) : 0;
+    const Cut cut = under_ceiling(least_score(limits, in_beam, in_inner_beam), limits.ceiling);
+    const int leader = record(cut);
+    const bool too_few = cut.score < best_ - limits.beam, too_many = in_inner_beam > limits.max_active;
+    progress.depth = in_beam > limits.max_active ? best_ - cut.score : 0.0f;
+    progress.steering = rules_.after(progress.steering, {too_few, too_many, leader});
     return kUnfinished;
   }
 
-  KERNEL int64 room_wanted() const { return int64(larger(progress.num_tokens, progress.num_links)) + num_candidates_; }
+  KERNEL int lacking(Outcome outcome) {
+    progress.needed = num_candidates_;
+    return outcome;
+  }
+
+  KERNEL int64 room_wanted() const { return int64(progress.size()) + num_candidates_; }
 
   // Lists at least the arcs that arrive within `reach` of the best, and finds that best.
   KERNEL void collect(const Step step, float reach) {
@@ -185,15 +197,12 @@ class Search {
 
   // Finds the best score of each destination among the candidates of at least `floor`.
   KERNEL void merge(float floor) {
-    // The table is sized for this step, to stay in cache, and at most half full: a probe always ends.
+    // The table is sized for this step, to stay in cache, and at most half full: a claim never fails.
     const int64 size = smaller<int64>(int64(kSlotsPerCandidate) * num_candidates_, slots_.size());
-    int bits = 1;
-    while ((1ll << bits) < smaller<int64>(size, graph_.num_states())) ++bits;
-    const bool direct = (1ll << bits) >= graph_.num_states();
-    const unsigned mask = (1u << bits) - 1, multiplier = direct ? 1u << (32 - bits) : 0x9e3779b1u;
-    if (num_ready_slots_ <= mask) {
-      EACH_IN(team_, i, num_ready_slots_, mask + 1ll) slots_[i] = {-1, -infinity()};
-      num_ready_slots_ = mask + 1ll;
+    table_bits_ = table_bits(smaller<int64>(size, graph_.num_states()));
+    if (const int64 num_slots = 1ll << table_bits_; num_ready_slots_ < num_slots) {
+      EACH_IN(team_, i, num_ready_slots_, num_slots) slots_[i] = {kFreeKey, -infinity()};
+      num_ready_slots_ = num_slots;
       team_.sync();
     }
     const Span<const int> dests = batch_.graphs.dests;
@@ -202,87 +211,108 @@ class Search {
       const int arc = candidates_[i].arc;
       candidates_[i].dest = arc < 0 ? final_state : dests[arc];
     }
+    const Table<Slot> table{slots_, table_bits_};
+    const unsigned multiplier = hash_multiplier();
     Tally filled{shared_.counter};
     EACH_IN(team_, i, 0, num_candidates_) {
       const float score = candidates_[i].score;
       const int state = candidates_[i].dest;
       if (score < floor) continue;
-      unsigned slot = unsigned(state) * multiplier >> (32 - bits);
-      int old;
-      while (!claim(slots_[slot].state, state, old)) slot = (slot + 1) & mask;
-      atomic_max(slots_[slot].score, score);
-      candidates_[i].dest = int(slot);
+      const auto claim = table.claim(state, unsigned(state) * multiplier);
+      atomic_max(slots_[claim.slot].score, score);
+      candidate_slots_[i] = claim.slot;
       // A lone worker writes in any case, and counts only what is new: a branch would often be mispredicted.
-      if (Team::size == 1 || old < 0) filled_[filled.next(old < 0)] = int(slot);
+      if (Team::size == 1 || claim.is_new) filled_[filled.next(claim.is_new)] = claim.slot;
     }
     num_filled_ = filled.total(team_);
   }
 
-  // Whether a slot was free or already the state's own, as it then is. Which of the two is unpredictable.
-  static KERNEL bool claim(int& owner, int state, int& old) {
-    old = Team::size == 1 ? owner : atomic_compare_swap(owner, -1, state);
-    if (smaller(unsigned(~old), unsigned(old ^ state)) != 0) return false;
-    if (Team::size == 1) owner = state;
-    return true;
+  // A state's hash is the state times this. A table with a slot for every state needs no scattering.
+  KERNEL unsigned hash_multiplier() const {
+    const bool holds_all = (1ll << table_bits_) >= graph_.num_states();
+    return holds_all ? Table<Slot>{slots_, table_bits_}.in_order(1) : scattered(1);
+  }
+
+  KERNEL bool is_best(int state) const {
+    const Table<Slot> table{slots_, table_bits_};
+    const int slot = table.find(unsigned(state) * hash_multiplier(), [&](int held) { return held == state; });
+    return slot >= 0 && slots_[slot].score == best_;
   }
 
   KERNEL void empty_table() {
-    EACH_IN(team_, i, 0, num_filled_) slots_[filled_[i]] = {-1, -infinity()};
+    EACH_IN(team_, i, 0, num_filled_) slots_[filled_[i]] = {kFreeKey, -infinity()};
     team_.sync();
   }
 
-  static KERNEL uint64 key_of(const Slot& slot) {
-    return uint64(ordered_bits(slot.score)) << 32 | ~unsigned(slot.state);
-  }
-
-  KERNEL int count_within(float beam) {
-    const float floor = best_ - beam;
+  // How many states have at least this score. A barrier.
+  KERNEL int count_from(float floor) {
     int count = 0;
     EACH_IN(team_, i, 0, num_filled_) count += slots_[filled_[i]].score >= floor;
     return team_.reduce(count, Plus());
   }
 
-  KERNEL Cut choose(Limits limits, int in_beam) {
-    const float beam = limits.beam;
-    const int wanted = smaller(larger(in_beam, limits.min_active), limits.max_active);
-    if (wanted == in_beam) return {best_ - beam, kMaxInt};
-    if (wanted > num_filled_) return {-infinity(), kMaxInt};
-    const uint64 key = select_largest(team_, shared_.histogram, num_filled_, wanted,
-                                      [&](int64 i) { return key_of(slots_[filled_[i]]); });
+  // The cut that keeps exactly the `count` best states, ties going to the lower. A barrier.
+  KERNEL Cut cut_at_rank(int count) {
+    const auto rank_key = [&](int64 i) {
+      const Slot& slot = slots_[filled_[i]];
+      return uint64(ordered_bits(slot.score)) << 32 | ~unsigned(slot.key);
+    };
+    const uint64 key = select_largest(team_, shared_.histogram, num_filled_, count, rank_key);
     return {from_ordered_bits(unsigned(key >> 32)), int(~unsigned(key))};
   }
 
-  // Appends the next layer, and the links into it.
-  KERNEL void record(Cut cut) {
+  // The least score that the limits keep, but for their ceiling.
+  KERNEL float least_score(const Limits& limits, int in_beam, int in_inner_beam) {
+    const int wanted = smaller(larger(in_beam, limits.min_active), limits.max_active);
+    if (wanted == in_beam) return best_ - limits.beam;
+    if (wanted > num_filled_) return -infinity();
+    if (in_inner_beam >= wanted) return best_ - limits.inner_beam;
+    return cut_at_rank(wanted).score;
+  }
+
+  KERNEL Cut under_ceiling(float floor, int ceiling) {
+    if (num_filled_ > ceiling && count_from(floor) > ceiling) return cut_at_rank(ceiling);
+    return {floor, kMaxInt};
+  }
+
+  // Appends the next layer, and the links into it. Returns the lowest of its best states.
+  KERNEL int record(Cut cut) {
     const int t = progress.step, first_source = history_.token_splits[t];
-    const float output_beam = float(beams_.output_beam), best = best_;
+    const float output_beam = float(rules_.beams.output_beam), best = best_;
     const int first_token = progress.num_tokens, first_link = progress.num_links;
     Tally tokens{shared_.counter}, links{shared_.counter};
     EACH_IN(team_, i, 0, num_filled_) {
-      Slot& slot = slots_[filled_[i]];
-      if (slot.score <= cut.score && (slot.score < cut.score || slot.state > cut.last_state)) continue;
+      const int place = filled_[i];
+      const Slot slot = slots_[place];
+      if (slot.score <= cut.score && (slot.score < cut.score || slot.key > cut.last_state)) {
+        slot_tokens_[place] = -1;
+        continue;
+      }
       const int token = first_token + tokens.next();
-      history_.tokens[token] = {slot.state, slot.score - best, 0};
-      prefetch(&graph_.splits[slot.state]);
-      slot.state = -2 - token;
+      history_.tokens[token] = {slot.key, slot.score - best};
+      prefetch(&graph_.splits[slot.key]);
+      slot_tokens_[place] = token;
+      if (slot.score == best) atomic_min(shared_.leader, slot.key);
     }
     progress.num_tokens += tokens.total(team_);
+    const int leader = shared_.leader;
     EACH_IN(team_, i, 0, num_candidates_) {
       const Candidate& candidate = candidates_[i];
       if (candidate.score < cut.score) continue;  // As are all that were not merged.
-      const Slot& slot = slots_[candidate.dest];
-      const float gap = slot.score - candidate.score;
-      if (slot.state >= 0 || gap > output_beam) continue;
-      const int dest = -2 - slot.state;
+      const int place = candidate_slots_[i], dest = slot_tokens_[place];
+      const float gap = slots_[place].score - candidate.score;
+      if (dest < 0 || gap > output_beam) continue;
       history_.links[first_link + links.next()] = {first_source + candidate.source, dest, candidate.arc, gap};
     }
     progress.num_links += links.total(team_);
     if (team_.rank == 0) {
       history_.token_splits[t + 2] = progress.num_tokens;
       history_.link_splits[t + 1] = progress.num_links;
+      shared_.leader = kMaxInt;
     }
     empty_table();
     ++progress.step;
+    return leader;
   }
 
   Team& team_;
@@ -291,14 +321,15 @@ class Search {
   const Span<const Score> scores_;
   const int utterance_;
   const Graph graph_;
-  const Beams beams_;
+  const SearchRules rules_;
   const int goal_;
   const History history_;
   const Span<Candidate> candidates_;
+  const Span<int> candidate_slots_;
   const Span<Slot> slots_;
-  const Span<int> filled_;
+  const Span<int> slot_tokens_, filled_;
   float best_;
-  int num_candidates_, num_filled_;
+  int num_candidates_, num_filled_, table_bits_;
   int64 num_ready_slots_ = 0;  // These are empty between steps; the rest have never been written.
 };
 
@@ -310,28 +341,39 @@ struct BeamSearch {
   int goal;
   Histories histories;
   SearchScratch scratch;
-  Span<const int> pending;  // [team] -> utterance
+  Arenas arenas;
+  Span<const int> pending;  // The utterances to search, which are dealt out among the teams.
 
   KERNEL void operator()(Team& team) const {
     SHARED(SearchShared, shared);
-    const int utterance = pending[team.index];
-    const History home = histories.of(batch, utterance);
-    // A lane that takes many utterances searches them all in its own memory, which stays mapped and in cache.
-    History history = home;
-    const bool borrows = scratch.history_room > 0 && histories.progress[utterance].step == 0;
-    if (borrows) {
-      history.tokens = scratch.tokens.row(team.lane, scratch.history_room).slice(0, home.tokens.size());
-      history.links = scratch.links.row(team.lane, scratch.history_room).slice(0, home.links.size());
+    const int own = team.count == arenas.used.size() ? team.index : team.lane;  // A team's own, if there are enough.
+    for (int64 turn = team.index; turn < pending.size(); turn += team.count) {
+      const int utterance = pending[turn];
+      const int64 arena = arenas.first + own * arenas.room, begin = arena + arenas.used[own];
+      const int64 end = smaller(arena + arenas.room, begin + kMaxInt), old_begin = histories.pool.starts[utterance];
+      Progress progress = histories.progress[utterance];
+      const bool fits = progress.size() + arenas.least_free <= arena + arenas.room - begin;
+      if (fits) {
+        if (begin != old_begin) histories.pool.copy(team, progress, old_begin, histories.pool, begin);
+        Search<Score> search(team, shared, batch, scores, utterance, beams, goal,
+                             histories.within(batch, utterance, begin, end), scratch, progress);
+        const int outcome = search.run();
+        progress = search.progress;
+        progress.outcome = outcome;
+      } else {
+        progress.outcome = kHistoryFull;
+        progress.needed = 0;
+      }
+      team.sync();  // Every worker has read the old values.
+      if (team.rank == 0) {
+        histories.progress[utterance] = progress;
+        if (fits) {
+          histories.pool.starts[utterance] = begin;
+          arenas.used[own] += progress.size();
+        }
+      }
+      team.sync();  // The next turn reads `used`.
     }
-    Search<Score> search(team, shared, batch, scores, utterance, beams, goal, history, scratch,
-                         histories.progress[utterance]);
-    search.progress.outcome = search.run();
-    if (borrows) {
-      EACH(i, search.progress.num_tokens) home.tokens[i] = history.tokens[i];
-      EACH(i, search.progress.num_links) home.links[i] = history.links[i];
-    }
-    team.sync();  // Every worker has read the old progress.
-    if (team.rank == 0) histories.progress[utterance] = search.progress;
   }
 };
 REGISTER(BeamSearch<float>);

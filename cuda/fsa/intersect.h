@@ -4,6 +4,7 @@
 #pragma once
 
 #include "fsa/graphs.h"
+#include "team/table.h"
 
 namespace fsa {
 
@@ -57,12 +58,16 @@ struct Product {
   }
 };
 
+struct PairSlot {
+  int64 key;
+};
+
 // Lists the reachable pairs, and the final pair, in no fixed order.
 struct FindPairs {
   Labelled a;
   Labelled b;
   Span<const int64> room_splits;  // [output + 1] each has room for a power of two of pairs
-  Span<int64> table;  // Twice the room, zero on entry: a hash set of keys plus one.
+  Span<int64> table;  // Twice the room, all kFreeKey on entry: a hash set of pairs.
   Span<int64> pairs;
   Span<int> num_pairs;  // [output] or -1 if there was no room
   Span<int64> num_arcs;  // [output] only a lower bound, once it is past `max_arcs`
@@ -72,23 +77,19 @@ struct FindPairs {
     SHARED(int, found);
     const Product product(a, b, team.index);
     const Span<int64> queue = pairs.slice(room_splits[team.index], room_splits[team.index + 1]);
-    const Span<int64> set = table.slice(2 * room_splits[team.index], 2 * room_splits[team.index + 1]);
+    const Span<int64> keys = table.slice(2 * room_splits[team.index], 2 * room_splits[team.index + 1]);
+    const Table<PairSlot> set{{reinterpret_cast<PairSlot*>(keys.data), keys.size()}, table_bits(keys.size())};
     Waves waves(team, found);
     int full = 0;
     int64 arcs = 0;
     const auto visit = [&](int64 key) {
-      uint64 slot = (uint64(key) * 0x9e3779b97f4a7c15ull) >> 32;
-      for (int64 probes = 0; probes < set.size() && !full; ++probes, ++slot) {
-        uint64& entry = reinterpret_cast<uint64&>(set[slot & (set.size() - 1)]);
-        const uint64 old = atomic_compare_swap(entry, 0ull, uint64(key) + 1);
-        if (old == uint64(key) + 1) return;
-        if (old != 0) continue;
-        const int position = waves.add();
-        if (position >= queue.size()) break;
-        queue[position] = key;
-        return;
-      }
-      full = 1;
+      if (full) return;
+      const auto claim = set.claim(key, scattered(key));
+      if (claim.slot < 0) full = 1;
+      if (!claim.is_new) return;
+      const int position = waves.add();
+      if (position < queue.size()) queue[position] = key;
+      else full = 1;
     };
     if (team.rank == 0 && product.a_graph.num_states() && product.b_graph.num_states()) {
       visit(0);

@@ -15,7 +15,7 @@ struct Candidate {
   int source;  // Its token, within the layer.
   int arc;
   float score;
-  int dest;  // While merging: its graph state, and then that state's slot.
+  int dest;  // Its graph state, which is looked up when the candidates are merged.
 };
 
 // Lists at least the arcs that arrive within `reach` of the best, in `candidates` as far as they fit.
@@ -76,7 +76,8 @@ struct Expansion {
     if (i + 2 * kLookAhead < tokens.size()) prefetch(&graph.splits[tokens[i + 2 * kLookAhead].state]);
     if (i + kLookAhead >= tokens.size()) return;
     const int arc = graph.splits[tokens[i + kLookAhead].state];
-    prefetch(labels.data + arc), prefetch(scores.data + arc);
+    prefetch(labels.data + arc);
+    prefetch(scores.data + arc);
   }
 
 #ifdef FSA_X86_HOST
@@ -103,7 +104,8 @@ struct Expansion {
         prefetch(self.dests.data + arcs[k]);
         if (fits) self.candidates[total + k] = {sources[k], arcs[k], found[k], 0};
       }
-      total += size, size = 0;
+      total += size;
+      size = 0;
     };
     for (int i = 0; i < smaller<int64>(kLookAhead, self.tokens.size()); ++i) self.fetch_ahead(i - kLookAhead);
     __m512 floor = _mm512_set1_ps(cutoff(best));
@@ -124,7 +126,9 @@ struct Expansion {
         _mm512_storeu_si512(arcs + size, _mm512_mask_compress_epi32(numbers, passed, numbers));
         _mm512_storeu_ps(found + size, _mm512_mask_compress_ps(score, passed, score));
         size += __builtin_popcount(passed);
-        if (size >= kBlock) flush(), floor = _mm512_set1_ps(self.cutoff(best));
+        if (size < kBlock) continue;
+        flush();
+        floor = _mm512_set1_ps(self.cutoff(best));
       }
     }
     flush();

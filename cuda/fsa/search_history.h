@@ -3,6 +3,7 @@
 #pragma once
 
 #include "fsa/frames.h"
+#include "fsa/search_limits.h"
 
 namespace fsa {
 
@@ -10,7 +11,8 @@ namespace fsa {
 struct Token {
   int state;
   float score;  // Relative to the layer's best.
-  int mark;  // While pruning: the bits of its slack, which order as ints, and then its new position.
+  int slack_bits;  // Set by pruning. The bits of a float that is not negative order as ints do.
+  int moved_to;  // Set by pruning: where the token that stood here has gone.
 };
 
 struct Link {
@@ -24,6 +26,7 @@ struct Link {
 struct Note {
   double acoustic;
   double total;
+  int64 run;
 };
 
 // Where an utterance stands. A search stops and resumes between steps; all zeros is the start.
@@ -33,8 +36,12 @@ struct Progress {
   int pruned_step;
   int num_tokens;
   int num_links;
-  int needed;  // The room that was lacking, when something was full.
-  float widening;  // Added to the search beam at the next step.
+  int needed;  // The candidates of the step that did not fit, when something was full.
+  Steering steering;
+  float depth;  // How far below its best the last step was cut, if that was within the beam; or else 0.
+  int widest;  // The most links of any step, once it has finished.
+
+  KERNEL int size() const { return larger(num_tokens, num_links); }
 };
 
 struct History {
@@ -55,30 +62,45 @@ struct History {
     team.sync();  // Every worker has read that split.
     sift_links(team, first, last, beam);
     Range old_tokens = layer(first), old_links{0, link_splits[first]};
-    EACH_IN(team, i, old_tokens.begin, old_tokens.end) tokens[i].mark = int(i);
+    EACH_IN(team, i, old_tokens.begin, old_tokens.end) tokens[i].moved_to = int(i);
     int token_end = old_tokens.end;
     for (int t = first; t < last; ++t) {
       old_tokens = {old_tokens.end, token_splits[t + 2]};
       old_links = {old_links.end, link_splits[t + 1]};
       const int link_begin = link_end;
-      // A token moves without its mark, which stays behind to say where it went.
       token_end = pack<Token>(
-          team, old_tokens, token_end, [&](int i, Token& token) { return (token = tokens[i]).mark != kDead; },
+          team, old_tokens, token_end,
+          [&](int i, Token& token) {
+            token = tokens[i];
+            return token.slack_bits != kDead;
+          },
           [&](int i, Token token, int position) {
-            tokens[position].state = token.state, tokens[position].score = token.score;
-            tokens[i].mark = position;
+            tokens[position].state = token.state;
+            tokens[position].score = token.score;
+            tokens[i].moved_to = position;
           });
       if (notes.size()) {
         pack<Note>(
-            team, old_links, link_end, [&](int i, Note& note) { return note = notes[i], true; },
+            team, old_links, link_end,
+            [&](int i, Note& note) {
+              note = notes[i];
+              return true;
+            },
             [&](int, Note note, int position) { notes[position] = note; });
       }
       link_end = pack<Link>(
-          team, old_links, link_end, [&](int i, Link& link) { return link = links[i], true; },
+          team, old_links, link_end,
+          [&](int i, Link& link) {
+            link = links[i];
+            return true;
+          },
           [&](int, Link link, int position) {
-            links[position] = {tokens[link.source].mark, tokens[link.dest].mark, link.arc, link.gap};
+            links[position] = {tokens[link.source].moved_to, tokens[link.dest].moved_to, link.arc, link.gap};
           });
-      if (team.rank == 0) token_splits[t + 2] = token_end, link_splits[t] = link_begin;
+      if (team.rank == 0) {
+        token_splits[t + 2] = token_end;
+        link_splits[t] = link_begin;
+      }
     }
     if (team.rank == 0 && first < last) link_splits[last] = link_end;
     team.sync();
@@ -87,27 +109,34 @@ struct History {
  private:
   static constexpr int kDead = kMaxInt;
 
-  // Leaves each token's slack in its mark, and the links that stay packed against the end of the last
+  // Sets each token's slack, and leaves the links that stay packed against the end of the last
   // step. Few do, so the rest are read only once. Positions count back from that end.
   KERNEL void sift_links(Team& team, int first, int last, float beam) const {
     const int top = link_splits[last] - 1;
-    EACH_IN(team, i, token_splits[last], token_splits[last + 1]) tokens[i].mark = 0;
-    const auto slack_of = [&](const Link& link) { return bit_cast<float>(tokens[link.dest].mark) + link.gap; };
+    EACH_IN(team, i, token_splits[last], token_splits[last + 1]) tokens[i].slack_bits = 0;
+    const auto slack_of = [&](const Link& link) { return bit_cast<float>(tokens[link.dest].slack_bits) + link.gap; };
     Range step{0, 0};
     for (int t = last - 1, kept = 0; t >= first; --t) {
       step = {step.end, top + 1 - link_splits[t]};
-      EACH_IN(team, i, token_splits[t], token_splits[t + 1]) tokens[i].mark = kDead;  // A NaN.
+      EACH_IN(team, i, token_splits[t], token_splits[t + 1]) tokens[i].slack_bits = kDead;  // A NaN.
       team.sync();  // Also publishes the slacks of layer t + 1.
       if (notes.size()) {
         pack<Note>(
             team, step, kept,
-            [&](int i, Note& note) { return note = notes[top - i], slack_of(links[top - i]) <= beam; },
+            [&](int i, Note& note) {
+              note = notes[top - i];
+              return slack_of(links[top - i]) <= beam;
+            },
             [&](int, Note note, int position) { notes[top - position] = note; });
       }
       kept = pack<Link>(
-          team, step, kept, [&](int i, Link& link) { return slack_of(link = links[top - i]) <= beam; },
+          team, step, kept,
+          [&](int i, Link& link) {
+            link = links[top - i];
+            return slack_of(link) <= beam;
+          },
           [&](int, Link link, int position) {
-            atomic_min(tokens[link.source].mark, bit_cast<int>(slack_of(link)));
+            atomic_min(tokens[link.source].slack_bits, bit_cast<int>(slack_of(link)));
             links[top - position] = link;
           });
       if (team.rank == 0) link_splits[t] = top + 1 - kept;
@@ -116,22 +145,57 @@ struct History {
   }
 };
 
-struct Histories {
-  Span<Progress> progress;  // [utterance]
-  Span<const int64> room_splits;  // [utterance + 1] room for as many tokens as links
+// The memory that a batch's histories share. A history's tokens, links and notes begin at the same place.
+struct HistoryPool {
+  Span<int64> starts;  // [utterance]
   Span<Token> tokens;
   Span<Link> links;
   Span<double> notes;  // [link][field of Note], or empty
+
+  KERNEL Span<Note> notes_in(int64 begin, int64 end) const {
+    const Span<Note> all{reinterpret_cast<Note*>(notes.data), notes.size() / int64(sizeof(Note) / sizeof(double))};
+    return notes.size() ? all.slice(begin, end) : all;
+  }
+
+  // Copies the history at `from` to a place in `target` that does not overlap it. No barrier follows.
+  KERNEL void copy(Team& team, const Progress& progress, int64 from, const HistoryPool& target, int64 to) const {
+    EACH(i, progress.num_tokens) target.tokens[to + i] = tokens[from + i];
+    EACH(i, progress.num_links) target.links[to + i] = links[from + i];
+    const Span<Note> own = notes_in(from, from + progress.num_links);
+    const Span<Note> copies = target.notes_in(to, to + progress.num_links);
+    EACH(i, own.size()) copies[i] = own[i];
+  }
+};
+
+struct Histories {
+  Span<Progress> progress;  // [utterance]
+  HistoryPool pool;
   Span<int> token_splits;  // [utterance][layer + 1]
   Span<int> link_splits;  // [utterance][step + 1]
 
-  KERNEL History of(const Utterances& batch, int utterance) const {
-    const int64 begin = room_splits[utterance], end = room_splits[utterance + 1];
-    const Span<Note> all_notes{reinterpret_cast<Note*>(notes.data), notes.size() / 2};
-    return {tokens.slice(begin, end), links.slice(begin, end), notes.size() ? all_notes.slice(begin, end) : all_notes,
+  // An utterance's history, with room in the pool from `begin` to `end`.
+  KERNEL History within(const Utterances& batch, int utterance, int64 begin, int64 end) const {
+    return {pool.tokens.slice(begin, end), pool.links.slice(begin, end), pool.notes_in(begin, end),
             batch.own(token_splits, utterance, 2), batch.own(link_splits, utterance, 1)};
   }
+  // The same where it lies, with no room to spare.
+  KERNEL History of(const Utterances& batch, int utterance) const {
+    const int64 begin = pool.starts[utterance];
+    return within(batch, utterance, begin, begin + progress[utterance].size());
+  }
 };
+
+// Copies each history to its start in a new pool.
+struct MoveHistories {
+  Span<const Progress> progress;  // [utterance]
+  HistoryPool source;
+  HistoryPool target;
+
+  KERNEL void operator()(Team& team) const {
+    source.copy(team, progress[team.index], source.starts[team.index], target, target.starts[team.index]);
+  }
+};
+REGISTER(MoveHistories);
 
 // Copies finished histories into one batch, ready to be put in canonical order.
 struct CollectHistories {
@@ -139,8 +203,8 @@ struct CollectHistories {
   Histories histories;
   Span<const int> state_splits;  // [utterance + 1]
   Span<const int> arc_splits;  // [utterance + 1]
-  Span<int> layer_splits;  // [layer + 1] -> token; the caller sets the last
-  Span<int> step_splits;  // [step + 1] -> link; the caller sets the last
+  Span<int> layer_splits;  // [layer + 1] -> token
+  Span<int> step_splits;  // [step + 1] -> link
   Span<int> states;  // [token]
   Span<int> sources;  // [link] -> token
   Span<int> dests;  // [link] -> token
@@ -157,6 +221,10 @@ struct CollectHistories {
       batch.own(layer_splits, utterance, 1)[t] = first_token + (t <= taken ? history.token_splits[t] : num_tokens);
     EACH(t, batch.num_steps(utterance))
       batch.own(step_splits, utterance, 0)[t] = first_link + (t <= taken ? history.link_splits[t] : num_links);
+    if (utterance + 1 == team.count && team.rank == 0) {
+      layer_splits[layer_splits.size() - 1] = first_token + num_tokens;
+      step_splits[step_splits.size() - 1] = first_link + num_links;
+    }
     EACH(i, num_tokens) states[first_token + i] = history.tokens[i].state;
     EACH(i, num_links) {
       const Link link = history.links[i];

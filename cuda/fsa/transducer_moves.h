@@ -4,6 +4,7 @@
 
 #include "fsa/transducer_streams.h"
 #include "team/select.h"
+#include "team/table.h"
 
 namespace fsa {
 
@@ -15,7 +16,7 @@ struct RnntMove {
 };
 
 struct RnntSlot {
-  int member;  // Any of the moves that end here, or -1.
+  int key;  // Any of the moves that end here.
   float score;  // Their best.
   int winner;  // The first of them to have it.
   int kept_as;  // Its number in the next record, or -1.
@@ -36,11 +37,10 @@ struct RnntSpeller {
       if (const int difference = token(a, i) - token(b, i)) return difference;
     return 0;
   }
-  KERNEL uint64 hash(const RnntMove& move) const {
-    constexpr uint64 kGolden = 0x9e3779b97f4a7c15ull;
-    uint64 hash = uint64(move.state) * kGolden;
-    for (int i = 0; i < history; ++i) hash = ((hash ^ hash >> 32) + token(move, i)) * kGolden;
-    return hash;
+  KERNEL unsigned hash(const RnntMove& move) const {
+    uint64 hash = scattered(int64(move.state));
+    for (int i = 0; i < history; ++i) hash = scattered(int64((hash ^ hash >> 32) + token(move, i)));
+    return unsigned(hash >> 32);
   }
 };
 
@@ -50,24 +50,24 @@ class RnntMoves {
   Span<RnntMove> moves;
   Span<int> winners;  // The best move to each destination, in the order of `moves`.
 
-  // The table is at most half full, so a probe always ends.
+  // The table is at most half full, so a claim never fails.
   KERNEL void allocate(RnntArena& arena, RnntSpeller speller, int count) {
     speller_ = speller;
-    bits_ = 1;
-    while ((1ll << bits_) < 2ll * count) ++bits_;
+    table_.bits = table_bits(2ll * count);
     moves = arena.take<RnntMove>(count);
     winners = arena.take<int>(count);
     slot_of_move_ = arena.take<int>(count);
-    slots_ = arena.take<RnntSlot>(1ll << bits_);
+    table_.slots = arena.take<RnntSlot>(1ll << table_.bits);
   }
 
   // Finds the winners, once `moves` is filled. A barrier, before and after.
   KERNEL void merge(Team& team) {
-    EACH(i, slots_.size()) slots_[i] = {-1, -infinity(), kMaxInt, -1};
+    EACH(i, table_.slots.size()) table_.slots[i] = {kFreeKey, -infinity(), kMaxInt, -1};
     team.sync();
     EACH(i, moves.size()) {
-      const int slot = probe(moves[i], [&](int& member) { return atomic_compare_swap(member, -1, int(i)); });
-      atomic_max(slots_[slot].score, moves[i].score);
+      const auto matches = [&](int other) { return end_alike(moves[other], moves[i]); };
+      const int slot = table_.claim(int(i), speller_.hash(moves[i]), matches).slot;
+      atomic_max(table_.slots[slot].score, moves[i].score);
       slot_of_move_[i] = slot;
     }
     team.sync();
@@ -89,28 +89,22 @@ class RnntMoves {
         [&](int, int winner, int position) { winners[position] = winner; });
   }
 
-  KERNEL RnntSlot& slot_of(int64 move) const { return slots_[slot_of_move_[move]]; }
+  KERNEL RnntSlot& slot_of(int64 move) const { return table_.slots[slot_of_move_[move]]; }
 
   // What the destination of any move is kept as, or -1.
   KERNEL int kept_as(const RnntMove& move) const {
-    return slots_[probe(move, [](int& member) { return member; })].kept_as;
+    const int slot = table_.find(speller_.hash(move), [&](int other) { return end_alike(moves[other], move); });
+    return slot < 0 ? -1 : table_.slots[slot].kept_as;
   }
 
  private:
-  // The slot with this move's destination, or else the empty one at which the search ends.
-  template <class Read>
-  KERNEL int probe(const RnntMove& move, Read read) const {
-    for (int64 slot = speller_.hash(move) >> (64 - bits_);; slot = (slot + 1) & (slots_.size() - 1)) {
-      const int member = read(slots_[slot].member);
-      if (member < 0 || (moves[member].state == move.state && speller_.compare(moves[member], move) == 0))
-        return int(slot);
-    }
+  KERNEL bool end_alike(const RnntMove& a, const RnntMove& b) const {
+    return a.state == b.state && speller_.compare(a, b) == 0;
   }
 
   RnntSpeller speller_;
-  Span<RnntSlot> slots_;
+  Table<RnntSlot> table_;
   Span<int> slot_of_move_;
-  int bits_;
 };
 
 // A bitonic sort in place, for short lists with an order that no integer key gives. Ends with a barrier.

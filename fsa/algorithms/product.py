@@ -120,7 +120,7 @@ def _find_pairs(a: Side, b: Side, max_arcs: int) -> tuple[Tensor, Tensor, int]:
             a=a.arguments,
             b=b.arguments,
             room_splits=room_splits,
-            table=pairs.new_zeros(2 * room),
+            table=pairs.new_full((2 * room,), -1),
             pairs=pairs,
             num_pairs=num_pairs,
             num_arcs=num_arcs,

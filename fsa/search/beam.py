@@ -1,20 +1,25 @@
 """Lattices from a large graph and a network's output, by beam search."""
 
 import enum
+from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from fsa.core.dense import Lengths, NetworkOutput, as_dense
 from fsa.core.fsa import Fsa
-from fsa.search.history import Histories, Progress, structs
+from fsa.search.history import Histories, structs, uploaded
 from fsa.search.utterances import Outcome, Utterances, checked_beam
 from ragged.indexes import MAX_ELEMENTS, check_size, empty_ints
 from ragged.launch import C_NAMES, eager, lanes_for, launch
 
 # The most room that a history or the scratch memory starts with. Tests lower it to 1.
 MAX_FIRST_ROOM = 1 << 22
+# About as many teams as a large GPU runs at once. More would only take memory.
+MAX_LANES = 256
+_LINKS_PER_STEP = 32  # A guess at a pruned lattice. Speech has 5 to 10.
 
 
 @eager
@@ -33,8 +38,8 @@ def intersect_dense_pruned(
 ) -> Fsa:
     """For each segment, a lattice of the searched arcs on a path within `output_beam` of the best. Differentiable.
 
-    After each frame the search keeps the states within `search_beam` of the best one, but no fewer
-    than `min_active_states` and no more than `max_active_states`; docs/automata.md says when it widens.
+    After each frame the search keeps the states within `search_beam` of the best one. It widens to keep
+    `min_active_states` and narrows towards `max_active_states`; docs/automata.md has the rules.
     One graph may serve all segments. Where no surviving state has a final arc the lattice is empty;
     with `allow_partial`, they are all given one instead. A lattice does not depend on the rest of its
     batch or on the threads. The attribute names are as for `intersect_dense`.
@@ -42,11 +47,7 @@ def intersect_dense_pruned(
     b_fsas = as_dense(b_fsas, "b_fsas", lengths)
     search = BeamSearch(a_fsas, search_beam, output_beam, min_active_states, max_active_states, allow_partial)
     batch = Utterances(a_fsas, b_fsas)
-    durations = b_fsas._duration.tolist()
-    rooms = [search.first_room(frames) for frames in durations]
-    histories = Histories([frames + 1 for frames in durations], rooms, batch.device)
-    search.run(batch.arguments, batch.arguments["scores"], histories, Goal.END, durations)
-    batch.check([each.outcome for each in histories.progress])
+    histories = search.whole(batch)
     structure, arc_map, step_arc_splits, _ = histories.in_canonical_order(batch.arguments)
     lattice = batch.lattice(structure, arc_map, step_arc_splits, seqframe_idx_name, frame_idx_name)
     return search.with_final_labels(lattice, arc_map)
@@ -81,52 +82,77 @@ class BeamSearch:
         }
         structure = graphs._structure
         self._width = min(structure.num_states // max(structure.num_fsas, 1), max_active, 20_000)  # A guess.
-        self._scratch_room = min(max(16 * self._width, 1 << 12), MAX_FIRST_ROOM)
+        self._scratch_room = min(max(16 * self._width, min(structure.num_arcs, 1 << 17), 1 << 12), MAX_FIRST_ROOM)
 
-    def first_room(self, frames: int) -> int:
-        return min(32 * self._width + 64 * frames + 64, MAX_FIRST_ROOM)
+    def whole(self, batch: Utterances) -> Histories:
+        """Search each utterance from its start to its end. Raises for NaN or +inf among the scores."""
+        frames = batch.dense._duration.numpy()
+        histories = Histories(frames + 1, batch.device)
+        self.run(batch.arguments, batch.arguments["scores"], histories, Goal.END, frames)
+        outcomes = histories.progress["outcome"]
+        if (outcomes > Outcome.NO_PATH).any():
+            batch.check(outcomes.tolist())
+        return histories
 
-    def run(self, batch: dict[str, Any], scores: Tensor, histories: Histories, goal: Goal, frames: list[int]) -> None:
-        """Take each utterance, which has `frames` to go, to the goal. Those that run out of room resume with more."""
-        device = histories.device
-        pending = [i for i, each in enumerate(histories.progress) if each.outcome != Outcome.NO_PATH]
-        pending.sort(key=lambda i: -frames[i])  # The longest first, to end together.
-        while pending:
-            arguments = histories.arguments()
+    def run(
+        self,
+        batch: dict[str, Any],
+        scores: Tensor,
+        histories: Histories,
+        goal: Goal,
+        frames: Sequence[int] | np.ndarray,
+    ) -> None:
+        """Take each utterance, which has `frames` to go, to the goal. Those that run out of room resume with more.
+
+        That is one launch and one wait, unless the lattices or the steps are far larger than usual.
+        """
+        device, steps = histories.device, np.asarray(frames, np.int64) + 1
+        pending = np.argsort(-steps, kind="stable").astype(np.int32)  # The longest first, to end together.
+        pending = pending[histories.progress["outcome"][pending] != Outcome.NO_PATH]
+        longest = int(steps.max(initial=0))
+        least_free = min(min(longest, 32) * self._width + 64, MAX_FIRST_ROOM)  # For the steps not yet pruned.
+        spare = 0
+        while len(pending):
+            # Each lane has megabytes of its own, which a few frames are not worth.
+            lanes = min(lanes_for(len(pending), device), MAX_LANES, 4 * longest)
+            expected = 2 * histories.sizes[pending] + np.minimum(_LINKS_PER_STEP * steps[pending], MAX_FIRST_ROOM)
+            later_turns = int(expected.sum()) if len(pending) > lanes else 0
+            room = least_free + int(expected.max()) + (later_turns + spare) // lanes
+            arenas = histories.arenas(lanes, room, least_free)
             launch(
                 f"BeamSearch<{C_NAMES[scores.dtype]}>",
                 device,
-                len(pending),
+                len(pending) if lanes == lanes_for(len(pending), device) else lanes,
                 batch=batch,
                 scores=scores,
                 beams=self.beams,
                 goal=goal,
-                histories=arguments,
-                scratch=self._scratch(histories, pending),
-                pending=torch.tensor(pending, dtype=torch.int32, device=device),
+                histories=histories.arguments(),
+                scratch=self._scratch(lanes, device),
+                arenas=arenas,
+                pending=uploaded(pending, device),
             )
-            progress = histories.progress = [Progress(*row) for row in arguments["progress"].tolist()]
-            pending = [i for i in pending if progress[i].outcome in (Outcome.HISTORY_FULL, Outcome.SCRATCH_FULL)]
-            if needs := [each.needed for each in progress if each.outcome == Outcome.SCRATCH_FULL]:
-                self._scratch_room = 2 * max(needs)
-            if len(needs) < len(pending):
-                histories.grow()
+            histories.fetch_progress()
+            outcomes, needed = histories.progress["outcome"][pending], histories.progress["needed"][pending]
+            lacks_scratch, lacks_history = outcomes == Outcome.SCRATCH_FULL, outcomes == Outcome.HISTORY_FULL
+            if lacks_scratch.any():
+                self._scratch_room = 2 * int(needed[lacks_scratch].max())
+            if lacks_history.any():
+                wanted = int((histories.sizes[pending] + needed)[lacks_history].max())
+                least_free = max(least_free, check_size(2 * wanted, "arcs in one lattice"))
+                spare = 2 * int(histories.sizes.sum())
+            pending = pending[lacks_scratch | lacks_history]
 
-    def _scratch(self, histories: Histories, pending: list[int]) -> dict[str, Any]:
-        device = histories.device
-        lanes = lanes_for(len(pending), device)
-        fresh = [histories.rooms[i] for i in pending if histories.progress[i].step == 0]
-        history_room = max(fresh) if len(fresh) > lanes else 0
+    def _scratch(self, lanes: int, device: torch.device) -> dict[str, Any]:
         room = 1 << (self._scratch_room - 1).bit_length()
         check_size(2 * room, "arcs at one frame")
         return {
             "room": room,
             "candidates": structs("Candidate", lanes * room, device),
             "slots": structs("Slot", 2 * lanes * room, device),
+            "candidate_slots": empty_ints(lanes * room, device),
+            "slot_tokens": empty_ints(2 * lanes * room, device),
             "filled": empty_ints(lanes * room, device),
-            "history_room": history_room,
-            "tokens": structs("Token", lanes * history_room, device),
-            "links": structs("Link", lanes * history_room, device),
         }
 
     def with_final_labels(self, lattice: Fsa, arc_map: Tensor) -> Fsa:

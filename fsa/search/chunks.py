@@ -11,7 +11,7 @@ from fsa.core.attributes import GRAPH_ONLY, from_arc_map
 from fsa.core.dense import as_frames
 from fsa.core.fsa import Fsa, survey_of
 from fsa.search.beam import BeamSearch, Goal
-from fsa.search.history import Histories, History, Progress
+from fsa.search.history import Histories, uploaded
 from fsa.search.utterances import Outcome
 from ragged.indexes import check_same_device
 from ragged.launch import C_NAMES, launch
@@ -38,24 +38,13 @@ class ChunkedSearch:
             raise ValueError(f"the graph has the label {self._max_label}, but {name} has only {classes} classes")
         return torch.cat([chunk] if waiting is None else [waiting, chunk]).contiguous()
 
-    def resumed(self, pasts: list[History | None], frames: list[int]) -> Histories:
-        """Copies of searches, or new ones for None, with room for so many more frames and then the end."""
-        steps = [(past.progress.step if past else 0) + count + 1 for past, count in zip(pasts, frames)]
-        rooms = [(2 * past.size if past else 0) + self.search.first_room(0) // 4 + 1 for past in pasts]
-        histories = Histories(steps, rooms, self.device, with_notes=True)
-        for i, past in enumerate(pasts):
-            if past:
-                histories[i] = past
-        return histories
-
-    def advance(self, histories: Histories, waiting: list[Tensor], goal: Goal) -> dict[str, Any]:
-        """Search as far as the goal, and return the kernels' `Utterances`."""
-        log_probs = waiting[0] if len(waiting) == 1 else torch.cat(waiting)
-        counts, steps = [len(frames) for frames in waiting], [each.step for each in histories.progress]
+    def utterances(self, histories: Histories, waiting: list[Tensor], log_probs: Tensor) -> dict[str, Any]:
+        """The kernels' `Utterances`. `log_probs` has all the waiting frames."""
+        counts, steps = [len(frames) for frames in waiting], histories.progress["step"].tolist()
         first_rows = [row - step for row, step in zip(accumulate(counts, initial=0), steps)]  # Of step 0, long gone.
         # The last utterance alone may have room for more frames than it has.
         step_splits = [*histories.step_starts[:-1], histories.step_starts[-2] + steps[-1] + counts[-1] + 1]
-        batch = {
+        return {
             "graphs": self.graph._structure.graphs,
             "labels": self.graph.labels,
             "scores": None,
@@ -65,8 +54,13 @@ class ChunkedSearch:
             "first_rows": self._ints(first_rows),
             "step_splits": self._ints(step_splits),
         }
-        self.search.run(batch, self._scores, histories, goal, counts)
-        if any(each.outcome == Outcome.BAD_GRAPH_SCORE for each in histories.progress):
+
+    def advance(self, histories: Histories, waiting: list[Tensor], goal: Goal) -> dict[str, Any]:
+        """Search as far as the goal, and return the kernels' `Utterances`."""
+        log_probs = waiting[0] if len(waiting) == 1 else torch.cat(waiting)
+        batch, steps = self.utterances(histories, waiting, log_probs), histories.progress["step"]
+        self.search.run(batch, self._scores, histories, goal, list(map(len, waiting)))
+        if (histories.progress["outcome"] == Outcome.BAD_GRAPH_SCORE).any():
             raise ValueError("the scores of the graph hold NaN or +inf, or overflow float32")
         launch(
             f"NoteLinks<{C_NAMES[self._scores.dtype]}, {C_NAMES[log_probs.dtype]}>",
@@ -77,14 +71,16 @@ class ChunkedSearch:
             scores=self._scores,
             log_probs=log_probs,
             first_steps=self._ints(steps),
+            best_links=histories.per_token(),
         )
         return batch
 
     def pause(self, histories: Histories, waiting: list[Tensor]) -> list[Tensor]:
         """Search the frames that the utterances' ends cannot affect, and return the rest."""
-        before = histories.progress
+        before = histories.progress["step"]
         self.advance(histories, waiting, Goal.PAUSE)
-        return [_left_over(*each).clone() for each in zip(waiting, before, histories.progress)]
+        taken, is_lost = histories.progress["step"] - before, histories.progress["outcome"] == Outcome.NO_PATH
+        return [(frames[:0] if is_lost[i] else frames[int(taken[i]) :]).clone() for i, frames in enumerate(waiting)]
 
     def lattices(self, histories: Histories, waiting: list[Tensor]) -> Fsa:
         """End the searches."""
@@ -95,9 +91,5 @@ class ChunkedSearch:
         lattices.scores = lattices.scores + (acoustic if is_wide else acoustic.float())
         return self.search.with_final_labels(lattices, arc_map)
 
-    def _ints(self, values: list[int]) -> Tensor:
-        return torch.tensor(values, dtype=torch.int32, device=self.device)
-
-
-def _left_over(frames: Tensor, before: Progress, after: Progress) -> Tensor:
-    return frames[:0] if after.outcome == Outcome.NO_PATH else frames[after.step - before.step :]
+    def _ints(self, values: list[int] | np.ndarray) -> Tensor:
+        return uploaded(np.asarray(values, np.int32), self.device)

@@ -1,20 +1,24 @@
 """The memory in which a beam search stands, as cuda/fsa/search_history.h describes it."""
 
-from itertools import accumulate
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor
+from torch.nn.functional import pad
 
 from fsa.core.structure import Structure
 from fsa.search.utterances import Outcome
-from ragged.indexes import MAX_ELEMENTS, check_size, empty_ints, gather, inverse, ranges, splits_from_ids
+from ragged.indexes import check_size, empty_ints, gather, inverse, ranges, splits_from_ids, zero_ints
 from ragged.launch import launch, words_in
 from ragged.ops.sort import sort_keys_
 
+_NOTE_FIELDS = 3
+
 
 class Progress(NamedTuple):
-    """The header's struct, with its float as bits."""
+    """The header's struct, with its floats as bits."""
 
     outcome: int = Outcome.UNFINISHED
     step: int = 0
@@ -23,6 +27,14 @@ class Progress(NamedTuple):
     num_links: int = 0
     needed: int = 0
     widening: int = 0
+    narrowing: int = 0
+    leader: int = 0
+    steps_led: int = 0
+    depth: int = 0
+    widest: int = 0
+
+
+_PROGRESS = np.dtype([(name, np.int32) for name in Progress._fields])
 
 
 class History(NamedTuple):
@@ -42,8 +54,13 @@ class History(NamedTuple):
     def clone(self) -> "History":
         return History(self.progress, *(part.clone() for part in self[1:]))
 
+    def upgraded(self) -> "History":
+        """With any fields that the tokens and notes of an earlier release lack."""
+        tokens = pad(self.tokens, (0, words_in("Token") - self.tokens.shape[1]))
+        return self._replace(tokens=tokens, notes=pad(self.notes, (0, _NOTE_FIELDS - self.notes.shape[1])))
+
     def since(self, step: int) -> "History":
-        """Without what comes before `step`, and numbered from there."""
+        """A copy without what comes before `step`, and numbered from there."""
         old, token, link = self.progress, int(self.token_splits[step]), int(self.link_splits[step])
         progress = old._replace(
             step=old.step - step,
@@ -54,93 +71,167 @@ class History(NamedTuple):
         links = self.links[link:].clone()
         links[:, :2] -= token
         splits = self.token_splits[step:] - token, self.link_splits[step:] - link
-        return History(progress, self.tokens[token:], links, self.notes[link:], *splits)
+        return History(progress, self.tokens[token:].clone(), links, self.notes[link:].clone(), *splits)
 
 
 def structs(name: str, count: int, device: torch.device) -> Tensor:
     return torch.empty((count, words_in(name)), dtype=torch.int32, device=device)
 
 
+def uploaded(array: np.ndarray, device: torch.device) -> Tensor:
+    """A copy on the device, made without waiting for it."""
+    return torch.from_numpy(array.copy()).to(device, non_blocking=True)
+
+
+def _splits(sizes: np.ndarray) -> np.ndarray:
+    return np.concatenate([[0], sizes.cumsum(dtype=np.int64)])
+
+
+class _Pool(NamedTuple):
+    """The header's `HistoryPool`."""
+
+    starts: Tensor
+    tokens: Tensor
+    links: Tensor
+    notes: Tensor
+
+
 class Histories:
-    """A batch of searches, at their start. Each has room for its `num_steps`, and for `rooms` tokens and links."""
+    """A batch of searches, at their start, each of which may take its `num_steps`.
 
-    def __init__(self, num_steps: list[int], rooms: list[int], device: torch.device, with_notes: bool = False) -> None:
-        self.device, self.with_notes, self.count = device, with_notes, len(rooms)
-        self.progress = [Progress()] * self.count
-        self.step_starts = list(accumulate(num_steps, initial=0))
-        check_size(self.step_starts[-1] + 2 * self.count, "frames")
-        self.token_splits = empty_ints(self.step_starts[-1] + 2 * self.count, device)
-        self.link_splits = empty_ints(self.step_starts[-1] + self.count, device)
-        self._allocate(rooms)
+    `progress` is the host's copy of where they stand: an array, with the fields of `Progress`.
+    """
 
-    def _allocate(self, rooms: list[int]) -> None:
-        self.rooms = rooms
-        self.starts = list(accumulate(rooms, initial=0))
-        self.room_splits = torch.tensor(self.starts, dtype=torch.int64, device=self.device)
-        self.tokens = structs("Token", self.starts[-1], self.device)
-        self.links = structs("Link", self.starts[-1], self.device)
-        self.notes = torch.empty((self.starts[-1], 2 * self.with_notes), dtype=torch.float64, device=self.device)
+    def __init__(self, num_steps: Sequence[int] | np.ndarray, device: torch.device, with_notes: bool = False) -> None:
+        self.device, self.with_notes, self.count = device, with_notes, len(num_steps)
+        self.step_starts = _splits(np.asarray(num_steps, np.int64))
+        total = int(self.step_starts[-1])
+        self._token_splits = empty_ints(check_size(total + 2 * self.count, "frames"), device)
+        self._link_splits = empty_ints(total + self.count, device)
+        self.set_progress(np.zeros(self.count, _PROGRESS))
+        self._pool = self._new_pool(0)
+        self._first_arena = 0
 
-    def _parts(self, i: int) -> list[Tensor]:
-        start, progress = self.starts[i], self.progress[i]
-        links = slice(start, start + progress.num_links)
-        return [self.tokens[start : start + progress.num_tokens], self.links[links], self.notes[links]]
+    @classmethod
+    def resumed(cls, pasts: Sequence[History | None], frames: Sequence[int], device: torch.device) -> "Histories":
+        """Copies of searches with notes, or new ones for None, that may take so many more frames and then end."""
+        progress = np.array([past.progress if past else Progress() for past in pasts], _PROGRESS)
+        histories = cls(progress["step"] + np.asarray(frames) + 1, device, with_notes=True)
+        histories.set_progress(progress)
+        histories._pool = histories._new_pool(0)
+        histories._fill(pasts)
+        return histories
 
-    def __getitem__(self, i: int) -> History:
-        """A view."""
-        progress, start = self.progress[i], self.step_starts[i]
-        token_splits = self.token_splits.narrow(0, start + 2 * i, progress.step + 2)
-        link_splits = self.link_splits.narrow(0, start + i, progress.step + 1)
-        tokens, links, notes = self._parts(i)
-        return History(progress, tokens, links, notes, token_splits, link_splits)
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        if "rooms" in state:  # The first release's, which only a stream held: one search, at the pool's start.
+            (progress,), room = state["progress"], state["step_starts"][1]
+            tokens, links = slice(progress.num_tokens), slice(progress.num_links)
+            records = state["tokens"][tokens], state["links"][links], state["notes"][links]
+            splits = state["token_splits"][: progress.step + 2], state["link_splits"][: progress.step + 1]
+            past = History(progress, *records, *splits).upgraded()
+            state = vars(Histories.resumed([past], [room - progress.step - 1], past.tokens.device))
+        vars(self).update(state)
 
-    def __setitem__(self, i: int, history: History) -> None:
-        self.progress[i] = history.progress
-        for own, given in zip(self[i][1:], history[1:]):
-            own.copy_(given)
+    @property
+    def sizes(self) -> np.ndarray:
+        """[utterance] how much of the pool it takes."""
+        return np.maximum(self.progress["num_tokens"], self.progress["num_links"]).astype(np.int64)
 
-    def grow(self) -> None:
-        """Give more room to those that are full."""
-        old, rooms = [self._parts(i) for i in range(self.count)], list(self.rooms)
-        for i, progress in enumerate(self.progress):
-            if progress.outcome == Outcome.HISTORY_FULL:
-                least = check_size(rooms[i] + progress.needed, "arcs in one lattice")
-                rooms[i] = min(3 * least, MAX_ELEMENTS)
-        self._allocate(rooms)
-        for i, parts in enumerate(old):
-            for own, given in zip(self._parts(i), parts):
+    def set_progress(self, progress: np.ndarray) -> None:
+        self.progress = progress
+        self._progress = uploaded(progress.view(np.int32).reshape(-1, len(Progress._fields)), self.device)
+
+    def fetch_progress(self) -> None:
+        """Wait for the search, and replace `progress` with a new array."""
+        self.progress = self._progress.cpu().numpy().copy().view(_PROGRESS)[:, 0]
+
+    def _new_pool(self, spare: int) -> _Pool:
+        """Empty, with a place for each history and then `spare` more."""
+        starts = _splits(self.sizes)
+        room, device = int(starts[-1]) + spare, self.device
+        notes = torch.empty((room, _NOTE_FIELDS * self.with_notes), dtype=torch.float64, device=device)
+        return _Pool(
+            uploaded(starts[:-1], device), structs("Token", room, device), structs("Link", room, device), notes
+        )
+
+    def views(self) -> list[History]:
+        views, pool = [], self._pool
+        for i, (start, first_step) in enumerate(zip(pool.starts.tolist(), self.step_starts.tolist())):
+            progress = Progress(*self.progress[i].item())
+            tokens, links = slice(start, start + progress.num_tokens), slice(start, start + progress.num_links)
+            token_splits = self._token_splits.narrow(0, first_step + 2 * i, progress.step + 2)
+            link_splits = self._link_splits.narrow(0, first_step + i, progress.step + 1)
+            views.append(
+                History(progress, pool.tokens[tokens], pool.links[links], pool.notes[links], token_splits, link_splits)
+            )
+        return views
+
+    @torch.inference_mode()  # The pool may have been made in that mode.
+    def _fill(self, pasts: Sequence[History | None]) -> None:
+        for view, past in zip(self.views(), pasts):
+            for own, given in zip(view[1:], past[1:] if past else ()):
                 own.copy_(given)
 
-    def arguments(self) -> dict[str, Tensor]:
+    def forget(self, steps: int) -> None:
+        """Drop the first steps of a lone search, which may then take as many more."""
+        rest = self.views()[0].since(steps)
+        self.set_progress(np.array([rest.progress], _PROGRESS))
+        self._fill([rest])
+
+    def allow_steps(self, steps: int) -> None:
+        """Let a lone search take so many steps in all. Growing costs a constant for each."""
+        if steps > self.step_starts[1]:
+            more = check_size(2 * steps + 2, "frames") - len(self._token_splits)
+            self._token_splits, self._link_splits = (
+                pad(self._token_splits, (0, more)),
+                pad(self._link_splits, (0, more)),
+            )
+            self.step_starts = np.array([0, 2 * steps])
+
+    def arenas(self, lanes: int, room: int, least_free: int) -> dict[str, Any]:
+        """The kernel's `Arenas`, of `room` each. A lone search stays where it is, if it has `least_free` there."""
+        taken, own_room = int(self.sizes.sum()), len(self._pool.tokens) - self._first_arena
+        if self.count == 1 and taken + least_free <= own_room:
+            room = own_room
+        else:
+            old, self._pool, self._first_arena = self._pool, self._new_pool(lanes * room), taken
+            if taken:
+                pools = {"source": old._asdict(), "target": self._pool._asdict()}
+                launch("MoveHistories", self.device, self.count, progress=self._progress, **pools)
+        used = torch.zeros(lanes, dtype=torch.int64, device=self.device)
+        return {"first": self._first_arena, "room": room, "least_free": least_free, "used": used}
+
+    def per_token(self) -> Tensor:
+        """Scratch memory, laid out as the pool's tokens."""
+        return empty_ints(len(self._pool.tokens), self.device)
+
+    def arguments(self) -> dict[str, Any]:
         """The kernels' `Histories`."""
         return {
-            "progress": torch.tensor(self.progress, dtype=torch.int32, device=self.device),
-            "room_splits": self.room_splits,
-            "tokens": self.tokens,
-            "links": self.links,
-            "notes": self.notes,
-            "token_splits": self.token_splits,
-            "link_splits": self.link_splits,
+            "progress": self._progress,
+            "pool": self._pool._asdict(),
+            "token_splits": self._token_splits,
+            "link_splits": self._link_splits,
         }
-
-    def _finished_splits(self, field: str, what: str) -> tuple[Tensor, int]:
-        sizes = (getattr(each, field) * (each.outcome == Outcome.FINISHED) for each in self.progress)
-        splits = list(accumulate(sizes, initial=0))
-        total = check_size(splits[-1], what)
-        return torch.tensor(splits, dtype=torch.int32, device=self.device), total
 
     def in_canonical_order(self, batch: dict[str, Any]) -> tuple[Structure, Tensor, Tensor, Tensor]:
         """The lattices' structure, arc map, arcs by step, and (from notes) the acoustic score of each arc.
 
         States go by frame and graph state, and arcs by graph arc. `batch` must have all of the `num_steps`.
+        Nothing here waits for the device.
         """
-        device, num_steps = self.device, self.step_starts[-1]
-        state_splits, num_states = self._finished_splits("num_tokens", "states")
-        fsa_arc_splits, num_arcs = self._finished_splits("num_links", "arcs")
-        layer_splits = empty_ints(num_steps + self.count + 1, device).fill_(num_states)
-        step_arc_splits = empty_ints(num_steps + 1, device).fill_(num_arcs)
+        device, num_steps = self.device, int(self.step_starts[-1])
+        finished = self.progress["outcome"] == Outcome.FINISHED
+        splits = np.stack([_splits(self.progress[field] * finished) for field in ("num_tokens", "num_links")])
+        num_states, num_arcs = check_size(int(splits[0, -1]), "states"), check_size(int(splits[1, -1]), "arcs")
+        state_splits, fsa_arc_splits = (uploaded(row.astype(np.int32), device) for row in splits)
+        new_splits = empty_ints if self.count else zero_ints  # With no utterance, no team writes the last.
+        layer_splits, step_arc_splits = (
+            new_splits(num_steps + self.count + 1, device),
+            new_splits(num_steps + 1, device),
+        )
         states, sources, dests, arcs = (empty_ints(size, device) for size in (num_states, num_arcs, num_arcs, num_arcs))
-        acoustic = self.notes.new_empty(num_arcs * self.with_notes)
+        acoustic = self._pool.notes.new_empty(num_arcs * self.with_notes)
         launch(
             "CollectHistories",
             device,
@@ -157,8 +248,9 @@ class Histories:
             arcs=arcs,
             acoustic=acoustic,
         )
-        numbers = inverse(sort_keys_(layer_splits, states), num_states)  # [token] -> state
-        order = sort_keys_(step_arc_splits, arcs)  # A graph's arcs ascend with their source, so these do too.
+        widest = int(self.progress["widest"].max(initial=0))  # No layer has more tokens than links enter it.
+        numbers = inverse(sort_keys_(layer_splits, states, widest), num_states)  # [token] -> state
+        order = sort_keys_(step_arc_splits, arcs, widest)  # A graph's arcs ascend with their source, as these must.
         arc_splits = splits_from_ids(gather(numbers, gather(sources, order)), num_states)
         dests = gather(numbers, gather(dests, order)).sub_(ranges(fsa_arc_splits, num_arcs, state_splits, 0))
         acoustic = gather(acoustic, order) if self.with_notes else acoustic

@@ -10,7 +10,7 @@ from fsa.core.fsa import Fsa
 from fsa.core.structure import Structure
 from fsa.search.beam import BeamSearch, intersect_dense_pruned
 from fsa.search.chunks import ChunkedSearch
-from fsa.search.history import History
+from fsa.search.history import Histories, History
 from ragged.launch import eager
 
 
@@ -76,11 +76,12 @@ class OnlineDenseIntersecter:
             chunked.joined(past.waiting if past else None, rows[first : first + count], f"segment {i} of dense_fsas")
             for i, (past, (first, count)) in enumerate(zip(pasts, segments))
         ]
-        histories = chunked.resumed([past.history if past else None for past in pasts], list(map(len, waiting)))
+        earlier = [past.history if past else None for past in pasts]
+        histories = Histories.resumed(earlier, list(map(len, waiting)), self.device)
         waiting = chunked.pause(histories, waiting)
         states = [DecodeStateInfo() for _ in pasts]
-        for i, state in enumerate(states):
-            state._paused = _Paused(chunked.graph._structure, histories[i].clone(), waiting[i])
+        for state, history, frames in zip(states, histories.views(), waiting):
+            state._paused = _Paused(chunked.graph._structure, history.clone(), frames)
         return chunked.lattices(histories, waiting), states
 
     def _checked(self, states: Sequence[DecodeStateInfo | None], count: int) -> list[_Paused | None]:

@@ -2,6 +2,8 @@
 
 import contextlib
 from collections.abc import Iterator
+from itertools import pairwise
+from typing import Any
 
 import numpy as np
 import torch
@@ -10,19 +12,20 @@ from torch import Tensor
 from fsa.core.fsa import Fsa
 from fsa.search.beam import BeamSearch, Goal
 from fsa.search.chunks import ChunkedSearch
-from fsa.search.history import History
+from fsa.search.history import Histories
+from fsa.search.trail import Trail
 from fsa.search.utterances import Outcome
-from ragged.indexes import empty_ints, zero_ints
-from ragged.launch import eager, launch
+from ragged.launch import eager
 
-_SPARE_STEPS = 64
+# Without a lattice, frames are searched a few at a time, and the history is forgotten once it is this long or large.
+_PIECE_FRAMES, _STEPS_KEPT, _LINKS_KEPT = 16, 128, 1 << 16
 
 
 class SearchStream:
     """`intersect_dense_pruned` with `allow_partial`, at a cost per chunk that does not grow with the stream.
 
-    The graph is read where it lies, and must not change meanwhile. With `keep_lattice=False` what has
-    settled is forgotten, and `partial(final=True)` ends the stream in place of `finish()`.
+    The graph is read where it lies, and must not change meanwhile. With `keep_lattice=False` only the
+    best path to each live state is kept, and `partial(final=True)` ends the stream in place of `finish()`.
     """
 
     @eager
@@ -41,21 +44,30 @@ class SearchStream:
         self._keep_lattice = keep_lattice
         self._closed_by: str | None = None
         self._waiting: Tensor | None = None  # [frame][class] those after the last step
-        self._histories = self._chunked.resumed([None], [0])
-        # Steps are counted from the first that the history still holds.
-        self._path = self._survivors = empty_ints(0, self._device)  # As in cuda/fsa/search_stream.h.
-        self._traced = self._settled = 0
-        self._unreported: list[Tensor] = []
-        self._move(None, 0, _SPARE_STEPS)
+        self._histories = Histories([1], self._device, with_notes=True)
+        self._trail = Trail(self._device)
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        if "_trail" not in state:  # The first release's, whose history holds every step that has not settled.
+            del state["_survivors"], state["_traced"]
+            settled = state.pop("_path")[: state.pop("_settled")]
+            state["_trail"] = Trail.after(settled, state.pop("_unreported"))
+        vars(self).update(state)
 
     @eager
     def feed(self, log_probs: Tensor | np.ndarray) -> None:
         """Take the next frames, [frame][class]. They are copied. A chunk that is refused changes nothing."""
         waiting = self._chunked.joined(self._waiting, log_probs, "log_probs")
         with self._changing():
-            if self._step + len(waiting) >= len(self._path):
-                self._make_room(len(waiting))
-            (self._waiting,) = self._chunked.pause(self._histories, [waiting])
+            first_end = len(self._frames()) + _PIECE_FRAMES
+            ends = [] if self._keep_lattice else range(first_end, len(waiting), _PIECE_FRAMES)
+            for begin, end in pairwise([0, *ends, len(waiting)]):
+                frames = torch.cat([self._frames(), waiting[begin:end]]) if begin else waiting[:end]
+                self._histories.allow_steps(self._step + len(frames) + 1)
+                (self._waiting,) = self._chunked.pause(self._histories, [frames])
+                is_large = self._step >= _STEPS_KEPT or (self._step > 1 and self._histories.sizes[0] >= _LINKS_KEPT)
+                if is_large and not self._keep_lattice:
+                    self._forget()
 
     @eager
     def partial(self, final: bool = False) -> tuple[Tensor, Tensor]:
@@ -66,9 +78,7 @@ class SearchStream:
         has none there. Once no path is left, nothing more settles and nothing is tentative.
         """
         with self._changing():
-            end = self._trace(Goal.END if final else Goal.PEEK)
-            tentative = self._path[self._settled : end].clone()
-            settled, self._unreported = torch.cat([self._path[:0], *self._unreported]), []
+            settled, tentative = self._trail.report(self._trace(Goal.END if final else Goal.PEEK), final)
         if final:
             self._closed_by = "partial(final=True)"
         return settled, tentative
@@ -96,53 +106,29 @@ class SearchStream:
 
     @property
     def _step(self) -> int:
-        return self._histories.progress[0].step
+        return int(self._histories.progress["step"][0])
 
     def _frames(self) -> Tensor:
         return torch.empty((0, 0), dtype=torch.float32, device=self._device) if self._waiting is None else self._waiting
 
-    def _trace(self, goal: Goal) -> int:
-        """Look as far ahead as the goal, bring the path up to date, and return its steps. The search stays put."""
+    def _trace(self, goal: Goal) -> int | None:
+        """Look as far ahead as the goal, bring the path up to date, and return its steps; None if there is no path."""
         histories, firm = self._histories, self._step
         if goal == Goal.END and self._keep_lattice:  # Ending prunes the history, which `finish` is yet to end.
-            histories = self._chunked.resumed([histories[0]], [len(self._frames())])
+            histories = Histories.resumed(histories.views(), [len(self._frames())], self._device)
         before = histories.progress
         batch = self._chunked.advance(histories, [self._frames()], goal)
         (reached,) = histories.progress
-        if reached.outcome != Outcome.NO_PATH:
-            firm, found = reached.step if goal == Goal.END else firm, zero_ints(1, self._device)
-            launch(
-                "TraceStream",
-                self._device,
-                1,
-                batch=batch,
-                histories=histories.arguments(),
-                old_firm_steps=self._traced,
-                firm_steps=firm,
-                path=self._path,
-                survivors=self._survivors,
-                settled=found,
-            )
-            self._traced = firm
-            if (settled := int(found)) > self._settled:
-                self._unreported.append(self._path[self._settled : settled].clamp(min=-1))
-                self._settled = settled
-        histories.progress = before
-        return 0 if reached.outcome == Outcome.NO_PATH else reached.step
+        has_path = reached["outcome"] != Outcome.NO_PATH
+        if has_path:
+            self._trail.follow(batch, histories, firm)
+        histories.set_progress(before)  # The search stays put.
+        return int(reached["step"]) if has_path else None
 
-    def _make_room(self, frames: int) -> None:
-        """Leave room for as many steps again as are kept, so that moving costs a constant for each."""
-        first = 0
-        if not self._keep_lattice:
-            self._trace(Goal.PAUSE)
-            first = max(self._settled - 1, 0)  # The last settled step holds the path's total.
-        history = self._histories[0].since(first) if first else self._histories[0]
-        self._move(history, first, history.progress.step + frames + _SPARE_STEPS)
-
-    def _move(self, history: History | None, first: int, frames: int) -> None:
-        """Go on from `history`, which begins at step `first`, with room for so many more frames."""
-        self._histories = self._chunked.resumed([history], [frames])
-        spare = empty_ints(self._histories.step_starts[1] - (self._traced - first), self._device)
-        self._path = torch.cat([self._path[first : self._traced], spare])
-        self._survivors = torch.cat([self._survivors[first : self._traced], spare])
-        self._traced, self._settled = self._traced - first, self._settled - first
+    def _forget(self) -> None:
+        """Keep only the last step, whose notes have the total and the run of each live state."""
+        histories, frames, steps = self._histories, self._frames(), self._step - 1
+        if histories.progress["outcome"][0] != Outcome.NO_PATH:
+            self._trail.follow(self._chunked.utterances(histories, [frames], frames), histories, self._step)
+            histories.forget(steps)
+            self._trail.note_forgotten(steps)

@@ -84,8 +84,8 @@ def kernel_enum(name: str, prefix: str = "") -> Any:
 
 
 def words_in(name: str) -> int:
-    """The size of a struct of 32-bit fields, in fields."""
-    return len(fields_of(name))
+    """The size of a struct of 32-bit fields, or of structs of those, in fields."""
+    return sum(len(field.members) or 1 for field in fields_of(name))
 
 
 def cuda_source(instantiation: str, team_size: int) -> str:

@@ -12,11 +12,17 @@ from ragged.ops.slicing import slice_each
 LONGEST_RUN = {"cpu": 1 << 17, "cuda": 1 << 13}
 
 
-def sort_in_place(splits: Tensor, values: Tensor, descending: bool, order: Tensor | None) -> None:
-    """Sort flat, contiguous values of a kernel dtype, and fill in `order` with the position that each came from."""
+def sort_in_place(
+    splits: Tensor, values: Tensor, descending: bool, order: Tensor | None, longest: int | None = None
+) -> None:
+    """Sort flat, contiguous values of a kernel dtype, and fill in `order` with the position that each came from.
+
+    `longest`, a bound on the rows' lengths, saves a wait for the device.
+    """
     device, count, bits = values.device, values.numel(), BITS[values.itemsize]
     width = LONGEST_RUN.get(device.type, count)
-    longest = int(splits.diff().max()) if count > width else 0
+    if longest is None:
+        longest = int(splits.diff().max()) if count > width else 0
     runs = torch.cat([slice_each(splits, slice(None, None, width))[1], splits[-1:]]) if longest > width else splits
     keys, places = torch.empty(2 * count, dtype=bits, device=device), splits.new_empty(2 * count)
     launch(
@@ -52,10 +58,10 @@ def sort_in_place(splits: Tensor, values: Tensor, descending: bool, order: Tenso
             target.copy_(result)
 
 
-def sort_keys_(splits: Tensor, keys: Tensor) -> Tensor:
+def sort_keys_(splits: Tensor, keys: Tensor, longest: int | None = None) -> Tensor:
     """Sort keys of our own in place, upward; returns the position that each came from."""
     order = empty_ints(keys.numel(), keys.device)
-    sort_in_place(splits, keys, False, order)
+    sort_in_place(splits, keys, False, order, longest)
     return order
 
 

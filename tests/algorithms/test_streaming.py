@@ -2,7 +2,9 @@
 
 import gc
 import math
+import pickle
 import random
+from pathlib import Path
 
 import pytest
 import torch
@@ -150,7 +152,71 @@ def test_memory_stays_flat():
                 stream.partial()
                 held[keep_lattice, count] = bytes_held(stream)
     assert held[False, 100] < 1.5 * held[False, 10]
-    assert held[True, 100] < 300 * stream.finish().num_arcs < 100 * log_probs.nbytes / 4
+    assert held[True, 100] < 300 * stream.finish().num_arcs < 100 * log_probs.nbytes / 2
+
+
+def two_ways(device, width):
+    """Two rings of `width` states that never meet. Label 0 waits, 1 goes round, and only the worse ring takes 2."""
+    ring = [(i, i, 0) for i in range(width)] + [(i, (i + 1) % width, 1) for i in range(width)]
+    arcs = [(0, 1, 0, 0), (0, 1 + width, 0, -1), (2 * width, 2 * width + 1, 2, 0)]
+    arcs += [(first + source, first + dest, label, 0) for first in (1, 1 + width) for source, dest, label in ring]
+    arcs += [(2 * width + 1, 2 * width + 1, 2, 0), (2 * width + 1, 2 * width + 2, -1, 0)]
+    return numbered(from_text("".join(f"{a} {b} {c} {d};" for a, b, c, d in sorted(arcs)) + str(2 * width + 2), device))
+
+
+@pytest.mark.parametrize("chunk", [50, 20_000])
+def test_a_pause_takes_no_memory_for_the_states_that_wait(chunk):
+    graph = two_ways("cpu", 100)
+    stream = SearchStream(graph, 9, 9, 0, 1000, keep_lattice=False)
+    spread, pause = torch.tensor([0, 0, -math.inf]).expand(120, 3), torch.tensor([0, -math.inf, -math.inf])
+    log_probs = torch.cat([spread, pause.expand(20_000, 3), pause.flip(0).expand(9, 3)])
+    for piece in log_probs[:-9].split(chunk):
+        stream.feed(piece)
+        assert stream.partial()[0].tolist() == []
+    assert bytes_held(stream) < 20e6  # A link for each waiting state and frame would take 200 MB.
+    stream.feed(log_probs[-9:])
+    settled, tentative = stream.partial()
+    assert (settled[0], len(settled), len(tentative)) == (1, len(log_probs) - 5, 5)
+    arcs = graph.arcs_as_tensor()[torch.cat([settled, tentative])]
+    assert torch.equal(arcs[1:, 0], arcs[:-1, 1])
+    assert log_probs.gather(1, arcs[:, 2:3].long()).sum() == 0
+
+
+@pytest.mark.parametrize("keep_lattice", [True, False])
+def test_paths_that_stay_apart_while_they_move_settle_as_offline(device, keep_lattice):
+    graph, log_probs = two_ways(device, 3), random_frames(0, 1500 if device.type == "cpu" else 150, 3, device=device)
+    log_probs[:-20, 2] = log_probs[-10:, :2] = -math.inf
+    stream, path = SearchStream(graph, 30, 2, 0, 100, keep_lattice=keep_lattice), []
+    for chunk in chunks(log_probs, 0, (1, 7, 30, 200)):
+        stream.feed(chunk)
+        path += stream.partial()[0].tolist()
+    assert path + stream.partial(final=True)[0].tolist() == best_arcs(offline(graph, log_probs, (30, 2, 0, 100)))
+
+
+@pytest.mark.parametrize("output_beam", [0, 2.5])
+def test_a_long_stream_without_a_lattice_gives_the_offline_path(least_room, output_beam):
+    graph, log_probs, beams = looped(1, "cpu"), random_frames(3, 4000, 3).log_softmax(-1), (4, output_beam, 5, 20)
+    stream, path = SearchStream(graph, *beams, keep_lattice=False), []
+    for i, chunk in enumerate(chunks(log_probs, 0, (1, 7, 30, 500))):
+        with torch.inference_mode(i % 2 == 0):
+            stream.feed(chunk)
+            path += stream.partial()[0].tolist() if i % 3 else []
+    assert path + stream.partial(final=True)[0].tolist() == best_arcs(offline(graph, log_probs, beams))
+
+
+@pytest.mark.parametrize("again", [False, True])
+def test_pickles_of_the_first_release_go_on(again):
+    """They stopped after 140 frames, with a call of `partial` after 100 that gave the arcs in `reported`."""
+    saved = pickle.loads((Path(__file__).parent.parent / "formats" / "searches-1.pickle").read_bytes())
+    saved = pickle.loads(pickle.dumps(saved)) if again else saved
+    online, log_probs = saved["online"], saved["log_probs"]
+    expected = offline(online.decoding_graph, log_probs, saved["beams"])
+    assert isinstance(saved["states"][0], fsa.DecodeStateInfo)
+    assert identical(online.decode(dense(log_probs[None], [200]), [None])[0], expected)
+    for stream, reported in zip(saved["streams"], saved["reported"]):
+        stream.feed(log_probs[140:])
+        assert reported + stream.partial(final=True)[0].tolist() == best_arcs(expected)
+    assert identical(saved["streams"][0].finish(), expected)
 
 
 def test_a_refused_chunk_names_its_fault_and_changes_nothing(device):

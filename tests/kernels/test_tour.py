@@ -49,6 +49,8 @@ def streams(device, dtype):
         stream = SearchStream(skewed_graphs(device, dtype)[0], 3.0, 2.0, 4, 12)
         stream.feed(scores(0, 22, 5, device=device, dtype=frames_dtype))
         yield from (*stream.partial(), stream.finish().arcs_as_tensor())
+    online = fsa.OnlineDenseIntersecter(skewed_graphs(device, dtype)[0], 2, 3.0, 2.0, 4, 12)
+    yield online.decode(dense(scores(0, 2, 8, 5, device=device, dtype=dtype), [8, 7]), [None, None])[0].arcs_as_tensor()
 
 
 def skewed_rows(device, dtype):
