@@ -67,7 +67,7 @@ class Vocabulary:
         try:
             return list(map(str, map(self.words._id2sym.__getitem__, labels)))
         except KeyError as error:
-            raise ValueError(f"the graph has the word id {error}, which its table of words lacks") from None
+            raise ValueError(f"the graph has the word id {error}, which its aux_labels_sym lacks") from None
 
     def id_of(self, word: str) -> int | None:
         label = self.words._sym2id.get(word, 0)

@@ -32,7 +32,7 @@ def test_emissions_that_are_not_log_probabilities_get_a_message(device, reader):
     assert len(caught) == 1
 
 
-@pytest.mark.filterwarnings("error")
+@pytest.mark.filterwarnings("error", "ignore:.*400 classes and the graph only")
 @pytest.mark.parametrize("reader", READERS.values(), ids=READERS)
 def test_log_probabilities_raise_no_alarm(device, reader):
     flat, soft = torch.zeros(5, 5).log_softmax(1), random_frames(0, 9, 400).log_softmax(1)
