@@ -51,7 +51,7 @@ struct Tally {
   KERNEL int total(Team& team) const { return Team::size == 1 ? own : take(team, shared); }  // A barrier.
 };
 
-// How far to go; fsa/search/beam.py has the same list.
+// How far to go.
 enum Goal {
   kEnd,  // The utterance ends with its frames.
   kPause,  // More frames may come: stop short of those that might be closing ones.

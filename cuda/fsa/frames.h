@@ -52,7 +52,7 @@ struct Utterances {
   }
 };
 
-// How an utterance's kernel ended; fsa/search/utterances.py has the same list.
+// How an utterance's kernel ended.
 enum Outcome { kUnfinished, kFinished, kNoPath, kBadLogProb, kBadGraphScore, kHistoryFull, kScratchFull };
 
 }  // namespace fsa

@@ -1,6 +1,5 @@
 """Lattices from a large graph and a network's output, by beam search."""
 
-import enum
 from collections.abc import Sequence
 from typing import Any
 
@@ -13,13 +12,14 @@ from fsa.core.fsa import Fsa
 from fsa.search.history import Histories, structs, uploaded
 from fsa.search.utterances import Outcome, Utterances, checked_beam
 from ragged.indexes import MAX_ELEMENTS, check_size, empty_ints
-from ragged.launch import C_NAMES, eager, lanes_for, launch
+from ragged.launch import C_NAMES, eager, kernel_enum, lanes_for, launch
 
 # The most room that a history or the scratch memory starts with. Tests lower it to 1.
 MAX_FIRST_ROOM = 1 << 22
 # About as many teams as a large GPU runs at once. More would only take memory.
 MAX_LANES = 256
 _LINKS_PER_STEP = 32  # A guess at a pruned lattice. Speech has 5 to 10.
+Goal = kernel_enum("Goal")
 
 
 @eager
@@ -51,14 +51,6 @@ def intersect_dense_pruned(
     structure, arc_map, step_arc_splits, _ = histories.in_canonical_order(batch.arguments)
     lattice = batch.lattice(structure, arc_map, step_arc_splits, seqframe_idx_name, frame_idx_name)
     return search.with_final_labels(lattice, arc_map)
-
-
-class Goal(enum.IntEnum):
-    """As in cuda/fsa/beam_search.h."""
-
-    END = 0
-    PAUSE = 1
-    PEEK = 2
 
 
 class BeamSearch:
@@ -99,7 +91,7 @@ class BeamSearch:
         batch: dict[str, Any],
         scores: Tensor,
         histories: Histories,
-        goal: Goal,
+        goal: int,
         frames: Sequence[int] | np.ndarray,
     ) -> None:
         """Take each utterance, which has `frames` to go, to the goal. Those that run out of room resume with more.

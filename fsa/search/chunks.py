@@ -55,7 +55,7 @@ class ChunkedSearch:
             "step_splits": self._ints(step_splits),
         }
 
-    def advance(self, histories: Histories, waiting: list[Tensor], goal: Goal) -> dict[str, Any]:
+    def advance(self, histories: Histories, waiting: list[Tensor], goal: int) -> dict[str, Any]:
         """Search as far as the goal, and return the kernels' `Utterances`."""
         log_probs = waiting[0] if len(waiting) == 1 else torch.cat(waiting)
         batch, steps = self.utterances(histories, waiting, log_probs), histories.progress["step"]

@@ -20,7 +20,7 @@ _NOTE_FIELDS = 3
 class Progress(NamedTuple):
     """The header's struct, with its floats as bits."""
 
-    outcome: int = Outcome.UNFINISHED
+    outcome: int = Outcome.UNFINISHED.value
     step: int = 0
     pruned_step: int = 0
     num_tokens: int = 0

@@ -111,7 +111,7 @@ class SearchStream:
     def _frames(self) -> Tensor:
         return torch.empty((0, 0), dtype=torch.float32, device=self._device) if self._waiting is None else self._waiting
 
-    def _trace(self, goal: Goal) -> int | None:
+    def _trace(self, goal: int) -> int | None:
         """Look as far ahead as the goal, bring the path up to date, and return its steps; None if there is no path."""
         histories, firm = self._histories, self._step
         if goal == Goal.END and self._keep_lattice:  # Ending prunes the history, which `finish` is yet to end.

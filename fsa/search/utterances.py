@@ -1,7 +1,6 @@
 """What the two dense intersections share: pairing graphs with utterances, and making the result an Fsa."""
 
 import copy
-import enum
 from functools import cached_property
 from typing import Any
 
@@ -13,19 +12,10 @@ from fsa.core.dense import DenseFsaVec, steps_of
 from fsa.core.fsa import Fsa, survey_of
 from fsa.core.structure import Structure
 from ragged.indexes import as_ints, check_range, check_same_device, count_up, gather, ranges, zero_ints
+from ragged.launch import kernel_enum
 from ragged.rows import select_rows
 
-
-class Outcome(enum.IntEnum):
-    """As in cuda/fsa/frames.h."""
-
-    UNFINISHED = 0
-    FINISHED = 1
-    NO_PATH = 2
-    BAD_LOG_PROB = 3
-    BAD_GRAPH_SCORE = 4
-    HISTORY_FULL = 5
-    SCRATCH_FULL = 6
+Outcome = kernel_enum("Outcome")
 
 
 def checked_beam(beam: float, name: str) -> float:
