@@ -39,7 +39,9 @@ def _device_of(values: Any) -> torch.device:
 
 @eager
 def from_row_splits(values: Tensor | RaggedTensor, row_splits: Ints) -> RaggedTensor:
-    """Row i is `values[row_splits[i] : row_splits[i + 1]]`.
+    """Cut `values`, [element][dense dimensions...], into rows: row i is `values[row_splits[i] : row_splits[i + 1]]`.
+
+    Values that are ragged already gain one more axis.
 
     >>> from_row_splits(torch.tensor([7, 8, 9]), [0, 2, 2, 3]).tolist()
     [[7, 8], [], [9]]
@@ -49,13 +51,13 @@ def from_row_splits(values: Tensor | RaggedTensor, row_splits: Ints) -> RaggedTe
 
 @eager
 def from_row_ids(values: Tensor | RaggedTensor, row_ids: Ints, num_rows: int | None = None) -> RaggedTensor:
-    """Value i is in row `row_ids[i]`, which must not decrease. `num_rows` allows for empty rows at the end."""
+    """Put `values[i]` in row `row_ids[i]`, which must not decrease. `num_rows` allows for empty rows at the end."""
     return _grouped(values, shape_from_row_ids(int_tensor(row_ids, "row_ids", _device_of(values)), num_rows))
 
 
 @eager
 def from_row_lengths(values: Tensor | RaggedTensor, row_lengths: Ints) -> RaggedTensor:
-    """Row i has the next `row_lengths[i]` values."""
+    """Cut `values` into rows, of which row i has the next `row_lengths[i]`."""
     return _grouped(
         values, shape_from_lengths(int_tensor(row_lengths, "row_lengths", _device_of(values)), "row_lengths")
     )
@@ -63,7 +65,10 @@ def from_row_lengths(values: Tensor | RaggedTensor, row_lengths: Ints) -> Ragged
 
 @eager
 def from_offsets(values: Tensor | RaggedTensor, offsets: Ints, include_last_offset: bool = False) -> RaggedTensor:
-    """From where each row begins, as EmbeddingBag takes them; with `include_last_offset`, these are row splits."""
+    """Cut `values` into rows that begin at `offsets`, as EmbeddingBag takes them.
+
+    With `include_last_offset`, the offsets end with the number of values, as row splits do.
+    """
     splits = as_ints(int_tensor(offsets, "offsets", _device_of(values)), "offsets")
     splits = splits if include_last_offset else torch.cat([splits, splits.new_tensor([len(values)])])
     if splits[:1].tolist() != [0] or (splits[1:] < splits[:-1]).any() or splits[-1] != len(values):
@@ -73,10 +78,10 @@ def from_offsets(values: Tensor | RaggedTensor, offsets: Ints, include_last_offs
 
 @eager
 def from_tensors(tensors: Iterable[Tensor], ragged_dims: int | None = None) -> RaggedTensor:
-    """Copy tensors of different shapes end to end, with no padding.
+    """Copy `tensors` of different shapes end to end, with no padding. Item i of the result is `tensors[i]`.
 
-    Their first `ragged_dims` dimensions become ragged axes, and the rest stay dense. By default those
-    are the dimensions up to the last in which these tensors differ.
+    Their first `ragged_dims` dimensions become ragged axes, and the rest stay dense. By default those are the
+    dimensions up to the last in which these tensors differ.
 
     >>> matrices = from_tensors([torch.ones(2, 3), torch.ones(1, 4)])
     >>> matrices.values.shape, matrices[1].shape
@@ -95,10 +100,14 @@ def from_padded(
     batch_first: bool = True,
     side: str = "right",
 ) -> RaggedTensor:
-    """Strip the padding, which lies on `side`.
+    """Strip the padding from `padded`, which is [item][step]..., or [step][item]... without `batch_first`.
 
-    Give one of: `lengths`, as [item] or for images [item][dimension]; a `mask` that is true on what to
-    keep; or a `padding_mask` that is true on what to drop. Masks have the layout of the padded tensor.
+    Give one of: `lengths`, as [item] or for images [item][dimension]; a `mask` that is true on what to keep; or a
+    `padding_mask` that is true on what to drop. Masks have the layout of the padded tensor. `side` is where the padding
+    lies, "right" or "left".
+
+    >>> from_padded(torch.tensor([[1, 2], [3, 0]]), [2, 1]).tolist()
+    [[1, 2], [3]]
     """
     if sum(given is not None for given in (lengths, mask, padding_mask)) != 1:
         raise ValueError("give exactly one of lengths, mask and padding_mask")
@@ -122,7 +131,7 @@ def _as_bools(mask: Any) -> Any:
 
 @eager
 def from_packed(packed: PackedSequence, like: RaggedTensor | RaggedShape | None = None) -> RaggedTensor:
-    """The rows in their original order. `like`, the tensor that was packed, restores its empty rows."""
+    """The rows of `packed` in their original order. `like`, the tensor that was packed, restores its empty rows."""
     shape = like.shape if isinstance(like, RaggedTensor) else like
     if shape is not None and shape.num_axes != 2:
         raise ValueError(f"`like` needs 2 axes, not {shape.num_axes}")
@@ -131,7 +140,7 @@ def from_packed(packed: PackedSequence, like: RaggedTensor | RaggedShape | None 
 
 @eager
 def from_nested(nested: Any) -> RaggedTensor:
-    """From a torch.nested tensor of either layout."""
+    """A ragged tensor with the items of `nested`, a torch.nested tensor of either layout."""
     if not (isinstance(nested, Tensor) and nested.is_nested):
         raise TypeError(f"expected a nested tensor, not {type(nested)}")
     jagged: Any = nested
@@ -146,7 +155,7 @@ def from_nested(nested: Any) -> RaggedTensor:
 
 @eager
 def from_sparse_csr(matrix: Tensor) -> tuple[RaggedTensor, RaggedTensor]:
-    """The stored values of each row, and their columns."""
+    """The stored values of each row of `matrix`, and their columns, both as [row][entry]."""
     if matrix.layout is not torch.sparse_csr or matrix.crow_indices().ndim != 1:
         raise TypeError("expected one matrix in the sparse CSR layout; see Tensor.to_sparse_csr")
     values = from_row_splits(matrix.values(), matrix.crow_indices())
@@ -154,18 +163,26 @@ def from_sparse_csr(matrix: Tensor) -> tuple[RaggedTensor, RaggedTensor]:
 
 
 def from_arrow(array: Any) -> RaggedTensor:
-    """From pyarrow lists with no nulls. Innermost lists of fixed size become dense; read-only memory is copied."""
+    """From `array`, pyarrow lists with no nulls. Innermost lists of fixed size become dense.
+
+    Memory is shared unless it is read-only.
+    """
     return RaggedTensor(*columnar.from_arrow(array))
 
 
 def from_awkward(array: Any) -> RaggedTensor:
-    """From Awkward lists with no None. Innermost regular dimensions become dense; read-only memory is copied."""
+    """From `array`, Awkward lists with no None. Innermost regular dimensions become dense.
+
+    Memory is shared unless it is read-only.
+    """
     return RaggedTensor(*columnar.from_awkward(array))
 
 
 @eager
 def arange(starts: Ints | int, ends: Ints | int | None = None, step: Ints | int = 1) -> RaggedTensor:
-    """A row of `range(start, end, step)` for each entry; given only one argument, it holds the ends.
+    """A row of `range(start, end, step)` for each entry of `starts`, `ends` and `step`, which are numbers or vectors.
+
+    A lone argument holds the ends.
 
     >>> arange([2, 0, 3]).tolist(), arange([5, 1], 7, 3).tolist()
     ([[0, 1], [], [0, 1, 2]], [[5], [1, 4]])

@@ -24,12 +24,12 @@ def _holds_numbers(sample: Any) -> bool:
 
 @checked
 def collate(batch: Sequence[Any], ragged_dims: int | None = None) -> Any:
-    """A `collate_fn` that joins without padding.
+    """A DataLoader's `collate_fn`, which joins the samples of `batch` without padding.
 
-    Tensors, arrays, ragged tensors and lists of numbers become ragged, even where a batch happens to be
-    regular. Dicts, tuples and other lists are collated field by field. Lists of strings stay a list for each
-    sample, and the rest is left to `default_collate`. `ragged_dims`, which `functools.partial` can
-    supply, is that of `from_tensors`, or all the dimensions of a tensor that has fewer.
+    Tensors, arrays, ragged tensors and lists of numbers become ragged, even where a batch happens to be regular. Dicts,
+    tuples and other lists are collated field by field. Lists of strings stay a list for each sample, and the rest is
+    left to `default_collate`. `ragged_dims`, which `functools.partial` can supply, is that of `from_tensors`, or all
+    the dimensions of a tensor that has fewer.
     """
     if len(batch) == 0:
         raise ValueError("the batch is empty")

@@ -69,6 +69,10 @@ class LSTM(nn.LSTM):
     """Over [row][step][feature]. An empty row's final state is its initial one."""
 
     def forward(self, input: RaggedTensor, hx: Any = None) -> tuple[RaggedTensor, tuple[Tensor, Tensor]]:  # type: ignore[override]
+        """Run `input`, [row][step][feature], from the state `hx`, or from zeros.
+
+        Returns the ragged output and the final (hidden, cell), each [layer][row][feature], as `hx` is.
+        """
         states = _initial_states(self, input, hx, [self.proj_size or self.hidden_size, self.hidden_size])
         output, (hidden, cell) = _recur(self, super().forward, input, states)
         return output, (hidden, cell)
@@ -79,6 +83,10 @@ class GRU(nn.GRU):
 
     @checked
     def forward(self, input: RaggedTensor, hx: Tensor | None = None) -> tuple[RaggedTensor, Tensor]:  # type: ignore[override]
+        """Run `input`, [row][step][feature], from the state `hx`, or from zeros.
+
+        Returns the ragged output and the final state, which is [layer][row][feature], as `hx` is.
+        """
         states = _initial_states(self, input, None if hx is None else [hx], [self.hidden_size])
         output, (hidden,) = _recur(self, super().forward, input, states)
         return output, hidden
@@ -89,6 +97,7 @@ class EmbeddingBag(nn.EmbeddingBag):
 
     @checked
     def forward(self, input: RaggedTensor, per_sample_weights: RaggedTensor | None = None) -> Tensor:  # type: ignore[override]
+        """[row][feature], from `input`, [row][index], and optional `per_sample_weights` of the same shape."""
         _check("the input", input, dense_dims=0)
         if input.dtype not in (torch.int32, torch.int64):
             raise TypeError(f"the input must hold int32 or int64 indexes, not {input.dtype}")
@@ -117,6 +126,10 @@ class MultiheadAttention(nn.MultiheadAttention):
         need_weights: bool = False,
         is_causal: bool = False,
     ) -> tuple[RaggedTensor, Tensor | None]:
+        """`query`, `key` and `value` are [row][step][feature]; the key defaults to the query, and the value to the key.
+
+        With `is_causal`, step i sees keys up to i. `need_weights` also returns weights, [row][query][key].
+        """
         key = query if key is None else key
         value = key if value is None else value
         for name, rows, width in (
@@ -156,7 +169,10 @@ def _padded_to_one(rows: RaggedTensor, batch_first: bool) -> Tensor:
 
 
 def cross_entropy(input: RaggedTensor, target: RaggedTensor, **options: Any) -> Any:
-    """torch's, over all elements of [row][element][class] logits. With `reduction="none"` the result is ragged."""
+    """torch's loss, over all elements of the logits `input`, [row][element][class], against `target`, [row][element].
+
+    Other options are torch's. With `reduction="none"` the result is ragged.
+    """
     if not (isinstance(input, RaggedTensor) and isinstance(target, RaggedTensor)):
         raise TypeError(f"input and target must be RaggedTensors, not {type(input)} and {type(target)}")
     if input.values.ndim != 2 or target.num_axes != input.num_axes:
@@ -176,7 +192,10 @@ def cross_entropy(input: RaggedTensor, target: RaggedTensor, **options: Any) -> 
 def ctc_loss(
     log_probs: RaggedTensor, targets: RaggedTensor, blank: int = 0, reduction: str = "mean", zero_infinity: bool = False
 ) -> Tensor:
-    """torch's, for [row][frame][class] log-probabilities and [row][label] targets."""
+    """torch's CTC loss, for `log_probs`, [row][frame][class], and `targets`, [row][label].
+
+    `blank`, `reduction` and `zero_infinity` mean what they do in torch.
+    """
     _check("log_probs", log_probs, dense_dims=1)
     _check("targets", targets, dense_dims=0)
     if len(targets) != len(log_probs):
@@ -204,6 +223,7 @@ class CrossEntropyLoss(nn.CrossEntropyLoss):
     """`cross_entropy` as a module."""
 
     def forward(self, input: RaggedTensor, target: RaggedTensor) -> Any:  # type: ignore[override]
+        """The loss of the logits `input` against `target`, as for `cross_entropy`."""
         names = ("weight", "ignore_index", "reduction", "label_smoothing")
         return cross_entropy(input, target, **{name: getattr(self, name) for name in names})
 
@@ -212,4 +232,5 @@ class CTCLoss(nn.CTCLoss):
     """`ctc_loss` as a module."""
 
     def forward(self, log_probs: RaggedTensor, targets: RaggedTensor) -> Tensor:  # type: ignore[override]
+        """The loss of `log_probs`, [row][frame][class], against `targets`, [row][label]."""
         return ctc_loss(log_probs, targets, self.blank, self.reduction, self.zero_infinity)

@@ -50,6 +50,7 @@ class RaggedShape:
 
     @checked
     def __init__(self, s: str) -> None:
+        """`s` draws the shape with brackets, and an x for each element."""
         layers, items = text.flatten(text.parse(s, "x".index))
         self._set([torch.tensor(splits, dtype=torch.int32, device="cpu") for splits in layers], len(items))
 
@@ -61,39 +62,47 @@ class RaggedShape:
 
     @property
     def dim0(self) -> int:
+        """The size of axis 0, which `len` also gives."""
         return self._sizes[0]
 
     @property
     def num_axes(self) -> int:
+        """How many axes there are: 2 for rows of elements."""
         return len(self._sizes)
 
     @property
     def device(self) -> torch.device:
+        """Where the row splits are."""
         return self._splits[0].device
 
     def numel(self) -> int:
+        """How many elements the last axis has."""
         return self._sizes[-1]
 
     def tot_size(self, axis: int) -> int:
-        """How many elements an axis has in all."""
+        """How many elements `axis` has, over all its rows."""
         return self._sizes[check_axis(axis, self.num_axes)]
 
     def tot_sizes(self) -> tuple[int, ...]:
+        """The `tot_size` of every axis."""
         return self._sizes
 
     def max_size(self, axis: int) -> int:
-        """The length of the longest row along an axis."""
+        """The length of the longest row along `axis`; 0 if there is none."""
         lengths = self.row_lengths(axis)
         return int(lengths.max()) if lengths.numel() > _FEW else max(lengths.tolist(), default=0)
 
     def row_lengths(self, axis: int = 1) -> Tensor:
+        """int32 [row]: how many elements of `axis` each row has."""
         return self.row_splits(axis).diff()
 
     def row_splits(self, axis: int) -> Tensor:
+        """int32 [row + 1]: where each row begins among the elements of `axis`, and where the last ends."""
         return self._splits[check_axis(axis, self.num_axes, lowest=1) - 1]
 
     @eager
     def row_ids(self, axis: int) -> Tensor:
+        """int32 [element]: the row that each element of `axis` is in. It is made on first use, and kept."""
         axis = check_axis(axis, self.num_axes, lowest=1)
         ids = self._ids[axis - 1]
         if ids is None:
@@ -103,6 +112,7 @@ class RaggedShape:
 
     @checked
     def to(self, device: torch.device | str, non_blocking: bool = False) -> RaggedShape:
+        """The shape on `device`. With `non_blocking`, a copy from the CPU may still be under way."""
         # A copy back to the host must have arrived before a kernel reads it.
         non_blocking = non_blocking and self._splits[0].is_cpu
         moved = [splits.to(device, non_blocking=non_blocking) for splits in self._splits]
@@ -123,7 +133,7 @@ class RaggedShape:
 
     @eager
     def remove_axis(self, axis: int) -> RaggedShape:
-        """Join the rows at an axis with their siblings; the last axis is dropped."""
+        """Join the rows at `axis` with their siblings. For the last axis, drop the elements."""
         if self.num_axes == 2:
             raise ValueError("a ragged shape needs two axes, so neither of these can be removed")
         axis = check_axis(axis, self.num_axes)
@@ -135,10 +145,11 @@ class RaggedShape:
 
     @eager
     def index(self, axis: int, indexes: Tensor, need_value_indexes: bool = True) -> tuple[RaggedShape, Tensor | None]:
-        """Select elements of an axis; returns the new shape, and where each of its elements came from.
+        """Select the elements of `axis` at `indexes`.
 
-        On axis 0 any order will do, and -1 gives an empty row. On a later axis elements stay in
-        their rows, so the indexes must not go back to an earlier row.
+        Returns the new shape and, with `need_value_indexes`, where each of its innermost elements came from. On axis 0
+        any order will do, and -1 gives an empty row. On a later axis elements stay in their rows, so the indexes must
+        not go back to an earlier row.
         """
         axis = check_axis(axis, self.num_axes)
         indexes = as_ints(indexes, "indexes")
@@ -172,6 +183,7 @@ class RaggedShape:
         return (self[i] for i in range(self.dim0))
 
     def __getitem__(self, i: int) -> RaggedShape:
+        """The shape of item `i`, which has one axis fewer. It needs 3 axes or more."""
         if self.num_axes == 2:
             raise ValueError("a row of a shape with two axes has only one, and so is not a ragged shape")
         i = check_index(i, self.dim0)
@@ -321,7 +333,10 @@ def shape_from_lengths(lengths: Tensor, name: str) -> RaggedShape:
 def create_ragged_shape2(
     row_splits: Tensor | None = None, row_ids: Tensor | None = None, cached_tot_size: int = -1
 ) -> RaggedShape:
-    """A shape of two axes from row splits, row ids or both. A `cached_tot_size` other than -1 is checked."""
+    """A shape of two axes from `row_splits`, `row_ids` or both.
+
+    `cached_tot_size`, unless it is -1, must be the number of elements.
+    """
     if row_splits is not None:
         shape = checked_shape([row_splits])
         ids = None if row_ids is None else as_ints(row_ids, "row_ids")
@@ -347,7 +362,11 @@ def random_ragged_shape(
     min_num_elements: int = 0,
     max_num_elements: int = 2000,
 ) -> RaggedShape:
-    """A shape for tests, drawn with torch's generator. Row ids are made on demand, whatever `set_row_ids` says."""
+    """A shape for tests, drawn with torch's generator.
+
+    It has from `min_num_axes` to `max_num_axes` axes, and from `min_num_elements` to `max_num_elements` elements. Row
+    ids are made on demand, whatever `set_row_ids` says.
+    """
     if not (2 <= min_num_axes <= max_num_axes and 0 <= min_num_elements <= max_num_elements):
         raise ValueError("min_num_axes must be from 2 to max_num_axes, and min_num_elements from 0 to max_num_elements")
     check_size(max_num_elements + 1, "elements")

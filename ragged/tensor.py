@@ -49,7 +49,10 @@ class RaggedTensor(Arithmetic, WithinRows, Axes, Export):
         s: str | None = None,
         tensor: Tensor | None = None,
     ) -> None:
-        """The keywords are k2's names for the arguments of its several constructors."""
+        """`data` is the lists, text, tensor or shape. `dtype` and `device` are those of the values; after a shape, the
+        second argument is the values themselves. `shape`, `value`, `s` and `tensor` are k2's keywords for the same
+        things.
+        """
         if data is None:
             data = next((given for given in (shape, s, tensor) if given is not None), None)
         if isinstance(data, RaggedShape):
@@ -71,6 +74,7 @@ class RaggedTensor(Arithmetic, WithinRows, Axes, Export):
 
     @staticmethod
     def cat(srcs: Sequence[RaggedTensor], axis: int) -> RaggedTensor:
+        """Join `srcs` along `axis`: k2's spelling of `ragged.cat`."""
         return cat(srcs, axis)
 
 
@@ -128,7 +132,7 @@ def _joined(parts: list[_Parts], axis: int) -> RaggedTensor:
 
 @eager
 def cat(srcs: Sequence[RaggedTensor | Tensor] = (), axis: int = 0, *, tensors: Any = None) -> RaggedTensor:
-    """Join along an axis, as `torch.cat` does. Only later ragged axes may differ between the inputs.
+    """Join along `axis`, as `torch.cat` does. Only later ragged axes may differ between the inputs.
 
     The inputs may be passed as `tensors`, or under k2's name for them, `srcs`.
     """
@@ -140,7 +144,7 @@ def cat(srcs: Sequence[RaggedTensor | Tensor] = (), axis: int = 0, *, tensors: A
 
 @eager
 def stack(tensors: Sequence[RaggedTensor | Tensor], axis: int = 0) -> RaggedTensor:
-    """Join along a new axis, as `torch.stack` does, with the freedom of `cat`."""
+    """Join `tensors` along a new `axis`, as `torch.stack` does. Ragged axes after it may differ between them."""
     parts, ndim = _parts_of(tensors)
     axis = check_axis(axis, ndim + 1)
     _check_sizes(parts, axis, -1)
@@ -149,13 +153,13 @@ def stack(tensors: Sequence[RaggedTensor | Tensor], axis: int = 0) -> RaggedTens
 
 @checked
 def index(src: Tensor, indexes: RaggedTensor, default_value: float | None = None) -> RaggedTensor:
-    """`src[i]` in the place of each index i, and `default_value` (or 0) in the place of -1."""
+    """`src[i]` in the place of each i of `indexes`, and `default_value` (or 0) in the place of -1."""
     return indexes.with_values(index_select(src, indexes.values, default_value or 0))
 
 
 @checked
 def index_and_sum(src: Tensor, indexes: RaggedTensor) -> Tensor:
-    """The sum of `src` over each row of indexes, in which -1 counts for nothing."""
+    """The sum of `src` over each row of `indexes`, as [row]. An index of -1 counts for nothing."""
     return index(src, indexes).sum()
 
 

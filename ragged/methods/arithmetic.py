@@ -44,7 +44,11 @@ def _binary(function: Callable[[Any, Any], Tensor], reflected: bool = False) -> 
 
 
 def _unary(function: Callable[[Tensor], Tensor]) -> Callable[[Any], Any]:
-    return lambda self: self._of(self._shape, function(self._values))
+    def method(self: Arithmetic) -> Any:
+        return self._of(self._shape, function(self._values))
+
+    method.__doc__ = f"`torch.{function.__name__}` of each element."
+    return method
 
 
 def _spread(values: Tensor, shape: RaggedShape, axis: int) -> Tensor:
@@ -111,11 +115,12 @@ class Arithmetic(Base):
     _equal, _unequal = _binary(operator.eq), _binary(operator.ne)
 
     def eq(self, other: Any) -> Self:
-        """Elementwise equality, even with another ragged tensor."""
+        """Elementwise equality with `other`, even if that is a ragged tensor, for which `==` gives one bool."""
         shape, mine, theirs = self._aligned(other)
         return self._of(shape, torch.eq(*comparable(mine, theirs)))
 
     def ne(self, other: Any) -> Self:
+        """Elementwise inequality with `other`, even if that is a ragged tensor."""
         return ~self.eq(other)
 
     def __eq__(self, other: object) -> Any:

@@ -25,7 +25,7 @@ class Axes(Base):
     __slots__ = ()
 
     def remove_axis(self, axis: int) -> Self:
-        """Join the rows at an axis, which cannot be the last, with their siblings."""
+        """Join the rows at `axis`, which cannot be the last, with their siblings. The values are shared."""
         if check_axis(axis, self.num_axes) == self.num_axes - 1:
             raise ValueError("the last axis holds the values, and cannot be removed")
         return self._of(self._shape.remove_axis(axis), self._values)
@@ -47,10 +47,10 @@ class Axes(Base):
 
     @eager
     def split_axis(self, axis: int, sizes: int | Sequence[Any] | Tensor | Base) -> Self:
-        """Group the elements of an axis, making two axes of it.
+        """Group the elements of `axis`, making two axes of it.
 
-        An int makes groups of that size, with a shorter last one in each row. Otherwise `sizes` lists
-        them: flat for axis 0, and for a later axis ragged, with a row of sizes for each row.
+        An int for `sizes` makes groups of that size, with a shorter last one in each row. Otherwise it lists them: flat
+        for axis 0, and for a later axis ragged, with a row of sizes for each row.
         """
         axis = check_axis(axis, self.ndim)
         shape, values = with_ragged_axes(self._shape, self._values, axis + 1)
@@ -85,4 +85,5 @@ class Axes(Base):
         return sizes.row_splits(-1), shape_from_lengths(sizes.values, "sizes").row_splits(1)
 
     def unsqueeze(self, axis: int) -> Self:
+        """With a new axis of size 1 at `axis`. The values are shared."""
         return self._of(*unsqueezed(self._shape, self._values, check_axis(axis, self.ndim + 1)))

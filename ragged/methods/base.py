@@ -40,6 +40,7 @@ class Base:
 
     @property
     def shape(self) -> RaggedShape:
+        """How the elements are grouped into rows."""
         return self._shape
 
     @property
@@ -49,6 +50,7 @@ class Base:
 
     @property
     def dim0(self) -> int:
+        """The size of axis 0, which `len` also gives."""
         return self._shape.dim0
 
     @property
@@ -63,22 +65,27 @@ class Base:
 
     @property
     def dtype(self) -> torch.dtype:
+        """The dtype of `values`."""
         return self._values.dtype
 
     @property
     def device(self) -> torch.device:
+        """Where the values and the shape are."""
         return self._values.device
 
     @property
     def is_cuda(self) -> bool:
+        """Whether the tensor is on a GPU."""
         return self._values.is_cuda
 
     @property
     def grad(self) -> Tensor | None:
+        """The gradient of `values`, as a plain tensor of their shape."""
         return self._values.grad
 
     @property
     def requires_grad(self) -> bool:
+        """Whether autograd follows `values`. It can be set."""
         return self._values.requires_grad
 
     @requires_grad.setter
@@ -87,6 +94,7 @@ class Base:
 
     @checked
     def requires_grad_(self, requires_grad: bool = True) -> Self:
+        """Set `requires_grad` on the values, and return this tensor."""
         self.requires_grad = requires_grad
         return self
 
@@ -95,38 +103,44 @@ class Base:
         return self._values.numel()
 
     def tot_size(self, axis: int) -> int:
+        """How many elements `axis` has, over all its rows."""
         return self._shape.tot_size(axis)
 
     def row_splits(self, axis: int = 1) -> Tensor:
+        """int32 [row + 1]: where each row begins among the elements of `axis`, and where the last ends. Read-only."""
         return self._shape.row_splits(axis)
 
     def row_ids(self, axis: int = 1) -> Tensor:
+        """int32 [element]: the row that each element of `axis` is in. Read-only."""
         return self._shape.row_ids(axis)
 
     def row_lengths(self, axis: int = 1) -> Tensor:
+        """int32 [row]: how many elements of `axis` each row has."""
         return self._shape.row_lengths(axis)
 
     def with_values(self, values: Tensor) -> Self:
-        """The same shape around other values, which may have other dense dimensions."""
+        """The same shape around other `values`, [element]..., which may have other dense dimensions."""
         return self._of(self._shape, checked_values(self._shape, values))
 
     @checked
     def map_values(self, function: Callable[..., Tensor], *args: Any, **kwargs: Any) -> Self:
-        """Apply a function, such as an `nn.Linear`, to `values`. It must keep their first dimension."""
+        """Apply `function`, such as an `nn.Linear`, to `values`. It must keep their first dimension."""
         return self.with_values(function(self._values, *args, **kwargs))
 
     @checked
     def to(self, device: Any = None, dtype: torch.dtype | None = None, non_blocking: bool = False) -> Self:
-        """On another device, with another dtype, or both."""
+        """On another `device`, with another `dtype`, or both. `non_blocking` means what it does in torch."""
         if isinstance(device, torch.dtype):
             device, dtype = None, device
         values = self._values.to(device=device, dtype=dtype, non_blocking=non_blocking)
         return self if values is self._values else self._of(self._shape.to(values.device, non_blocking), values)
 
     def cpu(self) -> Self:
+        """On the CPU; this tensor itself if it is there already."""
         return self.to("cpu")
 
     def cuda(self, device: Any = None, non_blocking: bool = False) -> Self:
+        """On the GPU `device`, or the current one. `non_blocking` means what it does in torch."""
         return self.to("cuda" if device is None else device, non_blocking=non_blocking)
 
     def pin_memory(self) -> Self:
@@ -135,15 +149,19 @@ class Base:
         return self._of(shape_of(layers, self._shape.numel(), self._shape._boxes), self._values.pin_memory())
 
     def is_pinned(self) -> bool:
+        """Whether the values are in page-locked memory."""
         return self._values.is_pinned()
 
     def clone(self) -> Self:
+        """With a copy of the values. The shape never changes, and is shared."""
         return self._of(self._shape, self._values.clone())
 
     def detach(self) -> Self:
+        """The same values, cut off from autograd."""
         return self._of(self._shape, self._values.detach())
 
     def tolist(self) -> list[Any]:
+        """The rows as nested Python lists."""
         return text.nest([splits.tolist() for splits in layers_of(self._shape)], self._values.tolist())
 
     def __len__(self) -> int:

@@ -37,11 +37,11 @@ class Export(Indexing):
 
     @eager
     def map(self, function: Callable[[Any], Any], batched: bool = True) -> Any:
-        """Apply a function to each item of `unbind`, and join the results; scalars give a plain tensor.
+        """Apply `function` to each item of `unbind`, and join the results; scalars give a plain tensor.
 
-        Items of one shape go through `torch.vmap` in a single call. If the function will not, say because
-        it branches on values, it is called again for one item at a time, as it always is without `batched`.
-        So it must have no side effects.
+        Items of one shape go through `torch.vmap` in a single call. If the function will not, say because it branches
+        on values, it is called again for one item at a time, as it always is without `batched`. So it must have no side
+        effects.
         """
         results = items.map_items(function, self.unbind(), batched)
         if not results:
@@ -81,14 +81,18 @@ class Export(Indexing):
     ) -> Tensor:
         """A dense tensor with every ragged axis as long as its longest row; a view if nothing needs padding.
 
-        `multiple_of` rounds those sizes up. A sequence gives a number for each axis after 0. One number
-        spares the channels of images: a first dimension, of three or more, that every item shares.
+        `padding_value` fills the `side`, "right" or "left". Without `batch_first`, the first two dimensions trade
+        places. `multiple_of` rounds the sizes up. A sequence gives a number for each axis after 0. One number spares
+        the channels of images: a first dimension, of three or more, that every item shares.
         """
         return padded.pad(self._shape, self._values, padding_value, self._multiples(multiple_of), batch_first, side)
 
     @eager
     def to_mask(self, multiple_of: int | Sequence[int] = 1, batch_first: bool = True, side: str = "right") -> Tensor:
-        """True where `to_padded` holds an element, over the ragged axes. `~mask` is a key padding mask."""
+        """True where the padded tensor holds an element, over the ragged axes. `~mask` is a key padding mask.
+
+        The arguments are as for `to_padded`.
+        """
         multiples = self._multiples(multiple_of)
         dense = self._values.shape[1:][: max(len(multiples) - self.num_axes + 1, 0)]  # Those that get padded.
         marks = torch.ones((self._shape.numel(), *dense), dtype=torch.bool, device=self.device)
@@ -96,7 +100,10 @@ class Export(Indexing):
 
     @eager
     def pad(self, mode: str, padding_value: float, pad_left: bool = False) -> Tensor:
-        """k2's padding, always a copy. The mode is "constant", or "replicate" to repeat each row's nearest value."""
+        """k2's padding, always a copy. `mode` is "constant", or "replicate" to repeat each row's nearest value.
+
+        `padding_value` is the constant, and also fills empty rows. `pad_left` pads before the rows.
+        """
         if mode == "replicate":
             self._check_two_axes("padding by replication")
             return padded.pad_by_repeating(self._shape, self._values, padding_value, pad_left)
@@ -113,7 +120,7 @@ class Export(Indexing):
 
     @eager
     def to_nested(self, layout: torch.layout | None = None) -> Tensor:
-        """A torch.nested tensor: by default jagged, sharing `values`, for 2 axes, and a strided copy for more."""
+        """A torch.nested tensor. The default `layout` is jagged for 2 axes, sharing `values`; else a strided copy."""
         if layout is torch.jagged or (layout is None and self.num_axes == 2):
             self._check_two_axes("the jagged layout")
             longest, shortest = self._shape.max_size(1), int(self.row_lengths().min()) if self.dim0 else 0
@@ -134,12 +141,18 @@ class Export(Indexing):
 
     @checked
     def to_offsets(self, include_last_offset: bool = False, dtype: torch.dtype = torch.int64) -> Tensor:
-        """Where each innermost row begins in `values`. Variable-length attention wants the last too, as int32."""
+        """Where each innermost row begins in `values`, as a new tensor of `dtype`.
+
+        `include_last_offset` adds where the last ends, which variable-length attention wants, as int32.
+        """
         return (self._splits if include_last_offset else self._splits[:-1]).to(dtype, copy=True)
 
     @eager
     def to_sparse_csr(self, col_indices: Base | Tensor, num_columns: int | None = None) -> Tensor:
-        """A sparse matrix with each element in its column, which no other of its row may have."""
+        """A sparse [row][column] matrix, with each element in the column that `col_indices` gives it.
+
+        No column may occur twice in a row. `num_columns` defaults to one more than the highest.
+        """
         self._check_two_axes("to_sparse_csr")
         if isinstance(col_indices, Base):
             check_same_axes(col_indices.shape, self._shape, 2, "col_indices", "the tensor")

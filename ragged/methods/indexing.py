@@ -67,7 +67,12 @@ class Indexing(Base):
     def index(self, indexes: Tensor, axis: int, need_value_indexes: bool = False) -> tuple[Self, Any]: ...
     @eager
     def index(self, indexes: Any, axis: int = 0, need_value_indexes: bool = False) -> Any:
-        """With a tensor, `RaggedShape.index` and the values to match. With a ragged tensor, a row for each index."""
+        """Select by `indexes`, in k2's manner.
+
+        A tensor selects elements of `axis`, as for `RaggedShape.index`. The result is then a pair: the new tensor and,
+        with `need_value_indexes`, each value's old position. A ragged tensor gives one result, with a row in the place
+        of each index.
+        """
         if isinstance(indexes, Base):
             rows = self._take(indexes.values)
             return self._of(indexes.shape.compose(rows.shape), rows.values)
@@ -92,7 +97,7 @@ class Indexing(Base):
 
     @checked
     def arange(self, axis: int, begin: int, end: int) -> Self:
-        """Rows [begin, end) of an axis, as a view without the axes before it."""
+        """The rows of `axis` from `begin` up to `end`, as a view without the axes before it."""
         axis = check_axis(axis, self.num_axes - 1)
         if not 0 <= begin <= end <= self.tot_size(axis):
             raise IndexError(f"[{begin}, {end}) is out of range for axis {axis}, of size {self.tot_size(axis)}")
@@ -136,10 +141,12 @@ class Indexing(Base):
 
     @checked
     def remove_values_eq(self, target: float) -> Self:
+        """Without the elements that equal `target`. Rows stay, even if emptied."""
         return self._without(operator.eq(*comparable(self._values, target)))
 
     @checked
     def remove_values_leq(self, cutoff: float) -> Self:
+        """Without the elements that are at most `cutoff`. Rows stay, even if emptied."""
         if self.dtype.is_complex:
             raise TypeError("complex values cannot be compared with a cutoff")
         return self._without(operator.le(*comparable(self._values, cutoff)))
@@ -173,10 +180,10 @@ class Indexing(Base):
 
     @eager
     def __getitem__(self, key: Any) -> Any:
-        """As in NumPy, except that in an integer tensor -1 gives an empty row, as it does in k2.
+        """Select by `key` as in NumPy, except that in an integer tensor -1 gives an empty row, as it does in k2.
 
-        An int, or a slice with no step, gives a view. Past axis 0, ints and slices apply to every row. A
-        ragged mask is `masked_select`, and ragged indexes are `index`.
+        An int, or a slice with no step, gives a view. Past axis 0, ints and slices apply to every row. A ragged mask is
+        `masked_select`, and ragged indexes are `index`.
         """
         if isinstance(key, Tensor) and key.ndim:
             return self._take(
@@ -197,7 +204,7 @@ class Indexing(Base):
 
     @eager
     def __setitem__(self, key: Any, value: Any) -> None:
-        """Write a number, or values shaped as `self[key]`, in place. It costs a pass over the whole tensor."""
+        """Write `value`, a number or values shaped as `self[key]`, in place. It costs a pass over the whole tensor."""
         values = self._values
         chosen = self._of(self._shape, torch.arange(values.numel(), device=self.device).view(values.shape))[key]
         if isinstance(value, Base):

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 import operator
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Literal, NamedTuple, cast, overload
 
 import torch
 from torch import Tensor
@@ -34,10 +34,22 @@ from ragged.shape import check_axis, layers_of, shape_from_lengths, shape_of
 if TYPE_CHECKING:
     from typing_extensions import Self
 
+    from ragged.tensor import RaggedTensor
+
 
 class Sorted(NamedTuple):
-    values: Any  # A RaggedTensor,
-    indices: Any  # and another with each value's position within its row, as `gather` takes them.
+    """What `sort` and `topk` return: the ordered `values`, and as `indices` the position of each within its row.
+
+    Both are ragged tensors of one shape. `gather` takes such positions.
+    """
+
+    values: RaggedTensor
+    indices: RaggedTensor
+
+
+def _sorted(values: Base, indices: Tensor) -> Sorted:
+    rows = cast("RaggedTensor", values)  # The one subclass of the classes of methods.
+    return Sorted(rows, rows._of(rows._shape, indices))
 
 
 class WithinRows(Base):
@@ -58,52 +70,72 @@ class WithinRows(Base):
 
     @eager
     def sum(self, initial_value: float = 0, *, dim: int | None = None) -> Tensor:
+        """The sum of each innermost row plus `initial_value`, as [row][dense dimensions...].
+
+        `dim`, if given, must name the last ragged axis.
+        """
         return reduce.sum_rows(self._rows(dim), self._values, initial_value)
 
     @eager
     def mean(self, dim: int | None = None) -> Tensor:
-        """An empty row gives 0."""
+        """The mean of each innermost row; an empty row gives 0. `dim` is as for `sum`."""
         return reduce.mean_rows(self._rows(dim), self._values)
 
     @eager
     def prod(self, dim: int | None = None) -> Tensor:
+        """The product of each innermost row; an empty row gives 1. `dim` is as for `sum`."""
         return reduce.prod_rows(self._rows(dim), self._values)
 
     @eager
     def logsumexp(self, initial_value: float = -math.inf, *, dim: int | None = None) -> Tensor:
-        """A row that is empty or all -inf gives -inf, and a zero gradient."""
+        """The log of the summed exponentials of each innermost row and `initial_value`. `dim` is as for `sum`.
+
+        A row that is empty or all -inf gives -inf, and a zero gradient.
+        """
         return reduce.logsumexp_rows(self._rows(dim), self._values, initial_value)
 
     @eager
     def max(self, initial_value: float | None = None, *, dim: int | None = None) -> Tensor:
-        """An empty row gives `initial_value`, or else the lowest finite number of the dtype."""
+        """The largest of each innermost row and `initial_value`. `dim` is as for `sum`.
+
+        With no initial value, an empty row gives the lowest finite number of the dtype.
+        """
         return reduce.extreme_rows(self._rows(dim), self._values, True, initial_value)
 
     @eager
     def min(self, initial_value: float | None = None, *, dim: int | None = None) -> Tensor:
-        """An empty row gives `initial_value`, or else the highest finite number of the dtype."""
+        """The smallest of each innermost row and `initial_value`. `dim` is as for `sum`.
+
+        With no initial value, an empty row gives the highest finite number of the dtype.
+        """
         return reduce.extreme_rows(self._rows(dim), self._values, False, initial_value)
 
     @eager
     def argmax(self, initial_value: float | None = None, *, dim: int | None = None) -> Tensor:
-        """Positions in `values`: the last of a tie, and -1 for a row that is empty, -inf or below `initial_value`."""
+        """Where each innermost row's largest element is in `values`; the last of a tie. `dim` is as for `sum`.
+
+        A row that is empty, -inf or below `initial_value` gives -1.
+        """
         floor = reduce.finite_bound(self.dtype, True) if initial_value is None else initial_value
         return reduce.locate_extremes(self._rows(dim), self._values, True, floor)
 
     @eager
     def argmin(self, initial_value: float | None = None, *, dim: int | None = None) -> Tensor:
-        """As `argmax`, with -1 for a row that is empty, +inf or above `initial_value`."""
+        """Where each innermost row's smallest element is in `values`; the last of a tie. `dim` is as for `sum`.
+
+        A row that is empty, +inf or above `initial_value` gives -1.
+        """
         ceiling = reduce.finite_bound(self.dtype, False) if initial_value is None else initial_value
         return reduce.locate_extremes(self._rows(dim), self._values, False, ceiling)
 
     @eager
     def log_softmax(self, dim: int | None = None) -> Self:
-        """A row of -inf stays so, with a zero gradient."""
+        """The log-softmax of each innermost row. One of -inf stays so, with a zero gradient. `dim` is as for `sum`."""
         return self._of(self._shape, softmax_rows(self._rows(dim), self._values, logs=True))
 
     @eager
     def softmax(self, dim: int | None = None) -> Self:
-        """A row of -inf gives zeros, with a zero gradient."""
+        """The softmax of each innermost row. One of -inf gives zeros, with a zero gradient. `dim` is as for `sum`."""
         return self._of(self._shape, softmax_rows(self._rows(dim), self._values, logs=False))
 
     @eager
@@ -119,19 +151,25 @@ class WithinRows(Base):
 
     @eager
     def cumsum(self, dim: int | None = None, *, exclusive: bool = False) -> Self:
-        """With `exclusive`, each element's own value is left out of its sum."""
+        """Running sums within each innermost row. `exclusive` leaves each element out of its own sum.
+
+        `dim` is as for `sum`.
+        """
         return self._of(self._shape, cumsum_rows(self._rows(dim), self._values, exclusive))
 
     @eager
     def sort(self, dim: int | None = None, descending: bool = False) -> Sorted:
-        """A stable sort, in which NaN is the largest value."""
+        """A stable sort of each innermost row, rising unless `descending`. NaN is largest. `dim` is as for `sum`."""
         values, order = sort_rows(self._rows(dim), self._values, descending)
         starts = ranges(self._splits, self._shape.numel(), self._splits, 0)
-        return Sorted(self._of(self._shape, values), self._of(self._shape, order - per_element(starts, order)))
+        return _sorted(self._of(self._shape, values), order - per_element(starts, order))
 
     @eager
     def sort_(self, descending: bool = False, need_new2old_indexes: bool = False) -> Tensor | None:
-        """Sort in place. On request, returns the position in `values` that each came from."""
+        """Sort each innermost row in place, rising unless `descending`.
+
+        With `need_new2old_indexes`, returns the position in `values` that each came from.
+        """
         values = self._values
         order: Tensor | None
         is_plain = values.ndim == 1 and values.dtype in KERNEL_DTYPES and values.is_contiguous() and not values.is_neg()
@@ -146,7 +184,10 @@ class WithinRows(Base):
 
     @eager
     def topk(self, k: int, dim: int | None = None, largest: bool = True) -> Sorted:
-        """The first `k` of each sorted row; a shorter row gives what it has."""
+        """The `k` `largest` of each innermost row, or else the smallest, in order. A shorter row gives what it has.
+
+        `dim` is as for `sum`.
+        """
         if operator.index(k) < 0:
             raise ValueError(f"k cannot be negative, but is {k}")
         ordered, order = sort_rows(self._rows(dim), self._values, largest)
@@ -154,16 +195,17 @@ class WithinRows(Base):
         positions = ranges(splits, total, starts, 1)
         values = self._with_rows(splits, gather(ordered, positions))
         indices = gather(order, positions).sub_(per_element(ranges(splits, total, starts, 0), order))
-        return Sorted(values, self._of(values._shape, indices))
+        return _sorted(values, indices)
 
     @eager
     def reverse(self) -> Self:
+        """With each innermost row back to front."""
         positions = ranges(self._splits, self._shape.numel(), self._splits[1:] - 1, -1)
         return self._of(self._shape, gather(self._values, positions))
 
     @eager
     def tile(self, times: int | Sequence[int] | Tensor) -> Self:
-        """Repeat each row end to end: a number of times, or as often as a tensor says for each."""
+        """Repeat each innermost row end to end. `times` is one number, or one for each row."""
         num_rows, device = self._shape.tot_size(-2), self.device
         times = int_tensor(times, "times", device)
         if times.ndim == 0:
@@ -175,8 +217,12 @@ class WithinRows(Base):
         (splits,), values = take_rows([self._splits], self._values, copies.row_ids(1))
         return self._with_rows(gather(splits, copies.row_splits(1)), values)
 
+    @overload
+    def unique_values(self, return_counts: Literal[False] = False) -> Self: ...
+    @overload
+    def unique_values(self, return_counts: Literal[True]) -> tuple[Self, Self]: ...
     @eager
-    def unique_values(self, return_counts: bool = False) -> Any:
+    def unique_values(self, return_counts: bool = False) -> Self | tuple[Self, Self]:
         """The distinct elements of each row, in order; with `return_counts`, also how often each occurs."""
         keys = self._values.detach()
         splits, firsts, counts = unique.first_of_each(
@@ -186,10 +232,13 @@ class WithinRows(Base):
         return (distinct, distinct.with_values(counts)) if return_counts else distinct
 
     @eager
-    def unique(self, need_num_repeats: bool = False, need_new2old_indexes: bool = False) -> tuple[Self, Any, Any]:
+    def unique(
+        self, need_num_repeats: bool = False, need_new2old_indexes: bool = False
+    ) -> tuple[Self, Self | None, Tensor | None]:
         """The distinct innermost rows among their siblings, shorter ones first and then in dictionary order.
 
-        Also returns, or else None: how often each occurs, as [parent][row]; and the first row that equals each.
+        Returns those and two more, each None unless asked for. `need_num_repeats` gives how often each occurs, as
+        [parent][row], and `need_new2old_indexes` the first row that equals each.
         """
         *above, last = layers_of(self._shape)
         parents = above[-1] if above else count_up(2, self.device) * self.dim0
