@@ -46,8 +46,19 @@ def public_names():
     return {name: value for name, value in named.items() if not any(value is package for package in packages)}
 
 
+def groups():
+    """The names under each comment of `fsa.__all__`: those to start with, the algorithms, and k2's spellings."""
+    listed = inspect.getsource(fsa).partition("__all__ = [")[2]
+    return [[f"fsa.{name}" for name in re.findall(r'"(\w+)"', group)] for group in listed.split("#")[1:]]
+
+
+START_HERE, _, K2_SPELLINGS = groups()
+
+
 def topic_of(name, value):
     """The narrowest folder or module that defines a name and that a page of docs/api asks for."""
+    if name in K2_SPELLINGS:
+        return "k2"
     pages = "".join(page.read_text(encoding="utf-8") for page in DOCS.glob("api/*.md"))
     topics = " ".join(re.findall(r"\{public-names\}(.*)", pages)).split()
     module = inspect.getmodule(value).__name__
@@ -67,13 +78,23 @@ def entry(name, value):
     if not inspect.isclass(value):
         return [f".. autofunction:: {name}", ""]
     if name == f"fsa.{value.__name__}" and value.__module__.startswith("ragged."):
-        return [f".. py:class:: {name}", "", f"   The same as :class:`ragged.{value.__name__}`.", ""]
+        return [f".. py:data:: {name}", "", f"   The same as :class:`ragged.{value.__name__}`.", ""]
     options = [":members:", ":undoc-members:"]
     if any(map(is_ours, value.__bases__)):
         options.append(":inherited-members:")
     if special := [method for method in ("__call__", "__getitem__") if is_ours(getattr(value, method, None))]:
         options.append(f":special-members: {', '.join(special)}")
     return [f".. autoclass:: {name}", *(f"   {option}" for option in options), ""]
+
+
+def summary(names):
+    """The lines of a table that links to each name, with the first line of its docstring."""
+    return [".. autosummary::", "   :signatures: none", "", *(f"   ~{name}" for name in names), ""]
+
+
+class StartHere(SphinxDirective):
+    def run(self):
+        return nested_parse_to_nodes(self.state, StringList(["```{eval-rst}", *summary(START_HERE), "```"]))
 
 
 class PublicNames(SphinxDirective):
@@ -83,9 +104,8 @@ class PublicNames(SphinxDirective):
 
     def run(self):
         names = {name: value for name, value in public_names().items() if topic_of(name, value) in self.arguments}
-        table = [".. autosummary::", "   :signatures: none", "", *(f"   ~{name}" for name in names), ""]
         entries = [line for name, value in names.items() for line in entry(name, value)]
-        return nested_parse_to_nodes(self.state, StringList(["```{eval-rst}", *table, *entries, "```"]))
+        return nested_parse_to_nodes(self.state, StringList(["```{eval-rst}", *summary(names), *entries, "```"]))
 
 
 def add_navigation(app, page, source):
@@ -107,4 +127,5 @@ def add_navigation(app, page, source):
 
 def setup(app):
     app.add_directive("public-names", PublicNames)
+    app.add_directive("start-here", StartHere)
     app.connect("source-read", add_navigation)

@@ -7,6 +7,7 @@ from types import ModuleType
 MOVED = {
     "algorithms.beam_search": ["search.beam"],
     "algorithms.chunked_search": ["search.chunks"],
+    "algorithms.lattice": ["search.utterances"],
     "algorithms.online": ["search.online"],
     "algorithms.search_history": ["search.history"],
     "algorithms.streaming": ["search.stream"],
@@ -19,6 +20,7 @@ MOVED = {
     "graphs.lexicon": ["decoding.graph", "words.lexicon"],
     "graphs.tokens": ["words.tokens"],
     "io.arpa": ["words.ngrams"],
+    "losses.nbest": ["algorithms.nbest"],
 }
 
 

@@ -190,6 +190,7 @@ COVERED_ELSEWHERE = {
 }
 # Results and constants, which callers do not construct.
 RECORDS = "Alignment DecoderStream Decoding DeterminizeWeightPushingType Hypothesis NgramModel PartialResult Span"
+VIEWS = ("RaggedArc", "Sorted", "Structure", "TransducerLosses")  # Results whose methods only read what was checked.
 
 
 def _model():

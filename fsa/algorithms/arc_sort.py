@@ -1,6 +1,6 @@
 """Sorting the arcs of each state."""
 
-from typing import Any
+from typing import Literal, overload
 
 from torch import Tensor
 
@@ -20,11 +20,18 @@ def sorted_arcs(structure: Structure, labels: Tensor) -> tuple[Structure, Tensor
     return Structure(structure.shape, gather(structure.dests, arc_map)), arc_map
 
 
+@overload
+def arc_sort(fsa: Fsa, ret_arc_map: Literal[False] = ...) -> Fsa: ...
+@overload
+def arc_sort(fsa: Fsa, ret_arc_map: Literal[True]) -> tuple[Fsa, Tensor]: ...
+@overload
+def arc_sort(fsa: Fsa, ret_arc_map: bool = ...) -> Fsa | tuple[Fsa, Tensor]: ...
 @eager
-def arc_sort(fsa: Fsa, ret_arc_map: bool = False) -> Any:
-    """Order each state's arcs by label, with -1 last, and then by destination; ties keep their order.
+def arc_sort(fsa: Fsa, ret_arc_map: bool = False) -> Fsa | tuple[Fsa, Tensor]:
+    """`fsa` with each state's arcs in order of label, with -1 last, and then of destination; ties keep their order.
 
-    A sorted input is returned itself. With `ret_arc_map`, returns (result, arc map).
+    A sorted input is returned itself. With `ret_arc_map`, returns (result, arc map): the map is int32 [new arc] -> old
+    arc.
     """
     if fsa.properties & properties.ARC_SORTED:
         return (fsa, count_up(fsa.num_arcs, fsa.device)) if ret_arc_map else fsa

@@ -30,7 +30,7 @@ def useful_states(structure: Structure) -> Tensor:
 
 @eager
 def connect(fsa: Fsa) -> Fsa:
-    """Keep only the states on a path from the start to the final state, in their order. O(states + arcs).
+    """`fsa` with only the states on a path from the start to the final state, in their order. O(states + arcs).
 
     An automaton with no such path becomes empty, and a connected input is returned itself.
     """

@@ -31,13 +31,15 @@ def determinize(
     log_semiring: bool = False,
     max_arcs: int | None = None,
 ) -> Fsa:
-    """An automaton with one path for each label sequence, whose score and attributes are those of the best.
+    """`fsa` with one path for each label sequence, whose score and attributes are those of the best. Runs on the CPU.
 
-    With `log_semiring`, its score is instead the log-sum over all of them, and its attributes those of one.
-    Label 0 counts as an ordinary symbol. Integer attributes turn ragged, and stand on the first arc
-    at which the best path is certain. A sorted, deterministic input is returned itself. Where cycles
-    leave no deterministic equivalent, this raises a RuntimeError. So does a result past `max_arcs`, or by
-    default one that is far larger than the input. Runs on the CPU.
+    With `log_semiring`, its score is instead the log-sum over all of them, and its attributes those of one. Label 0
+    counts as an ordinary symbol. `weight_pushing_type` decides where on a path its score stands. Integer attributes
+    turn ragged, and stand on the first arc at which the best path is certain. A sorted, deterministic input is returned
+    itself.
+
+    Where cycles leave no deterministic equivalent, this raises a RuntimeError. So does a result past `max_arcs`, or by
+    default one that is far larger than the input.
     """
     if fsa.requires_grad and torch.is_grad_enabled():
         raise ValueError("determinize is not differentiable; detach() the input")

@@ -68,10 +68,12 @@ def is_rand_equivalent(
     delta: float = 1e-6,
     npath: int = 100,
 ) -> bool:
-    """Whether `npath` label sequences, drawn from each in turn, have the same total in both. Runs on the CPU.
+    """Whether `npath` label sequences, drawn from `a` and `b` in turn, have the same total in both. Runs on the CPU.
 
-    Totals are the same if they differ by at most `delta` times their size, or are both more than `beam`
-    below their automaton's. Batches are compared member by member. The draws are the same on every call.
+    A sequence's total is the best score of its paths, or with `log_semiring` their log-sum. Totals are the same if they
+    differ by at most `delta` times their size, or are both more than `beam` below their automaton's. Without
+    `treat_epsilons_specially`, 0 is an ordinary label. Batches are compared member by member. The draws are the same on
+    every call.
     """
     if not (beam > 0 and delta >= 0 and npath > 0):
         raise ValueError(f"beam and npath must be positive and delta 0 or more, not {beam}, {npath} and {delta}")

@@ -1,7 +1,7 @@
 """Turning lists of labels into chains of arcs, and the operations on transducers that need it."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, Literal, overload
 
 import torch
 from torch import Tensor
@@ -31,14 +31,27 @@ def _links_needed(rows: RaggedTensor, is_final: Tensor) -> Tensor:
     return splits.diff() + (is_final & (last != -1))
 
 
+@overload
+def expand_ragged_attributes(
+    fsas: Fsa, ret_arc_map: Literal[False] = ..., ragged_attribute_names: Sequence[str] | None = ...
+) -> Fsa: ...
+@overload
+def expand_ragged_attributes(
+    fsas: Fsa, ret_arc_map: Literal[True], ragged_attribute_names: Sequence[str] | None = ...
+) -> tuple[Fsa, Tensor]: ...
+@overload
+def expand_ragged_attributes(
+    fsas: Fsa, ret_arc_map: bool = ..., ragged_attribute_names: Sequence[str] | None = ...
+) -> Fsa | tuple[Fsa, Tensor]: ...
 @eager
 def expand_ragged_attributes(
     fsas: Fsa, ret_arc_map: bool = False, ragged_attribute_names: Sequence[str] | None = None
-) -> Any:
-    """Make ragged integer attributes plain, by turning each arc into a chain with a link for each entry.
+) -> Fsa | tuple[Fsa, Tensor]:
+    """`fsas` with ragged integer attributes made plain, by turning each arc into a chain with a link for each entry.
 
     The first link has the arc's label, score and other attributes, except that a final arc's -1 comes last.
-    By default every such attribute is expanded. With `ret_arc_map`, returns (result, arc map), with -1 for later links.
+    `ragged_attribute_names` lists those to expand, by default all. With `ret_arc_map`, returns (result, arc map), with
+    -1 for later links.
     """
     attributes = dict(fsas.named_tensor_attr())
     names = ragged_attribute_names
@@ -80,11 +93,17 @@ def expand_ragged_attributes(
     return (result, arc_map.clone()) if ret_arc_map else result
 
 
+@overload
+def invert(fsa: Fsa, ret_arc_map: Literal[False] = ...) -> Fsa: ...
+@overload
+def invert(fsa: Fsa, ret_arc_map: Literal[True]) -> tuple[Fsa, Tensor]: ...
+@overload
+def invert(fsa: Fsa, ret_arc_map: bool = ...) -> Fsa | tuple[Fsa, Tensor]: ...
 @eager
-def invert(fsa: Fsa, ret_arc_map: bool = False) -> Any:
-    """Swap `labels` with `aux_labels`, and their symbol tables. Ragged `aux_labels` are first expanded into chains.
+def invert(fsa: Fsa, ret_arc_map: bool = False) -> Fsa | tuple[Fsa, Tensor]:
+    """`fsa` with `labels` and `aux_labels` swapped, and their symbol tables too.
 
-    With `ret_arc_map`, returns (result, arc map).
+    Ragged `aux_labels` are first expanded into chains. With `ret_arc_map`, returns (result, arc map).
     """
     is_ragged = isinstance(getattr(fsa, "aux_labels", None), RaggedTensor)
     plain, arc_map = expand_ragged_attributes(fsa, True, ["aux_labels"] if is_ragged else [])
@@ -94,7 +113,7 @@ def invert(fsa: Fsa, ret_arc_map: bool = False) -> Any:
 
 @eager
 def project(fsa: Fsa, onto: str = "labels") -> Fsa:
-    """The acceptor of a transducer's "labels" or its "aux_labels". Other attributes stay."""
+    """The acceptor of one side of the transducer `fsa`: `onto` is "labels" or "aux_labels". Other attributes stay."""
     if onto not in ("labels", "aux_labels"):
         raise ValueError(f'onto must be "labels" or "aux_labels", not {onto!r}')
     result = invert(fsa) if onto == "aux_labels" and hasattr(fsa, onto) else fsa.clone()

@@ -12,9 +12,10 @@ from ragged.ops.reduce import sum_rows
 
 @eager
 def expected_cost(fsas: Fsa, costs: Tensor, use_double_scores: bool = True) -> Tensor:
-    """[fsa] the expected sum of `costs`, one for each arc, along a path; 0 where there is none.
+    """[fsa] the expected sum of `costs`, one for each arc, along a path of the acyclic `fsas`; 0 where there is none.
 
-    Gradients reach the scores and the costs.
+    A path's probability is in proportion to exp(its score). Gradients reach the scores and the costs. The result is
+    float64, or without `use_double_scores` float32.
     """
     if not isinstance(costs, Tensor) or costs.shape != (fsas.num_arcs,):
         found = list(costs.shape) if isinstance(costs, Tensor) else type(costs)
@@ -28,7 +29,10 @@ def expected_cost(fsas: Fsa, costs: Tensor, use_double_scores: bool = True) -> T
 
 @eager
 def entropy(fsas: Fsa, use_double_scores: bool = True) -> Tensor:
-    """[fsa] the entropy, in nats, of the choice of a path; 0 where there is none. Differentiable."""
+    """[fsa] the entropy, in nats, of the choice of a path of the acyclic `fsas`; 0 where there is none.
+
+    It is differentiable. Probabilities and `use_double_scores` are as for `expected_cost`.
+    """
     # The sum of the entropies of each state's choice. No term is negative, so nothing cancels.
     structure = fsas._structure
     to_end = fsas.get_backward_scores(use_double_scores=True, log_semiring=True)

@@ -1,6 +1,6 @@
 """Intersection and composition. Inputs need not be sorted, and results are not connected."""
 
-from typing import Any
+from typing import Literal, overload
 
 from torch import Tensor
 
@@ -21,11 +21,41 @@ def _b_origin(b: Fsa, found: Product, without: tuple[str, ...] = ()) -> Origin:
     return Origin(b, found.b_map, without, detours=found.backoffs)
 
 
-def _intersection(a: Fsa, b: Fsa, found: Product, ret_arc_maps: bool) -> Any:
+def _intersection(a: Fsa, b: Fsa, found: Product, ret_arc_maps: bool) -> Fsa | tuple[Fsa, Tensor, Tensor]:
     result = carry(found.structure, found.labels, Origin(a, found.a_map), _b_origin(b, found))
     return (result, found.a_map.clone(), found.b_map.clone()) if ret_arc_maps else result
 
 
+@overload
+def intersect(
+    a_fsa: Fsa,
+    b_fsa: Fsa,
+    treat_epsilons_specially: bool = ...,
+    ret_arc_maps: Literal[False] = ...,
+    *,
+    backoff_label: int | None = ...,
+    max_arcs: int | None = ...,
+) -> Fsa: ...
+@overload
+def intersect(
+    a_fsa: Fsa,
+    b_fsa: Fsa,
+    treat_epsilons_specially: bool = ...,
+    *,
+    ret_arc_maps: Literal[True],
+    backoff_label: int | None = ...,
+    max_arcs: int | None = ...,
+) -> tuple[Fsa, Tensor, Tensor]: ...
+@overload
+def intersect(
+    a_fsa: Fsa,
+    b_fsa: Fsa,
+    treat_epsilons_specially: bool = ...,
+    ret_arc_maps: bool = ...,
+    *,
+    backoff_label: int | None = ...,
+    max_arcs: int | None = ...,
+) -> Fsa | tuple[Fsa, Tensor, Tensor]: ...
 @eager
 def intersect(
     a_fsa: Fsa,
@@ -35,19 +65,25 @@ def intersect(
     *,
     backoff_label: int | None = None,
     max_arcs: int | None = None,
-) -> Any:
-    """An automaton with one path for each pair of paths that have the same labels, their scores added.
+) -> Fsa | tuple[Fsa, Tensor, Tensor]:
+    """An automaton with one path for each pair of paths of `a_fsa` and `b_fsa` with the same labels, scores added.
 
-    Batches pair off, or one of size 1 serves all. Without `treat_epsilons_specially`, 0 is an ordinary
-    label; with it, inputs that have epsilons are intersected on the CPU. With `ret_arc_maps`, returns
-    (result, a's arc map, b's arc map), in which -1 means that this side did not move.
-    States are numbered breadth first from the start, so a result that is one path lists its arcs in order.
+    Batches pair off, or one of size 1 serves all. Without `treat_epsilons_specially`, 0 is an ordinary label; with it,
+    inputs that have epsilons are intersected on the CPU. With `ret_arc_maps`, returns (result, a's arc map, b's arc
+    map), in which -1 means that this side did not move. States are numbered breadth first from the start, so a result
+    that is one path lists its arcs in order.
 
-    With `backoff_label`, which may be 0, b's arcs of that label are failure arcs, as in a language model:
-    b follows them only until a state has the label that a reads, or can end. Their scores and float
-    attributes are added to those of the arc that then matches. Runs on the CPU.
+    With `backoff_label`, which may be 0, b's arcs of that label are failure arcs, as in a language model: b follows
+    them only until a state has the label that a reads, or can end. Their scores and float attributes are added to those
+    of the arc that then matches. This runs on the CPU.
 
     A result past `max_arcs`, by default what fits comfortably in memory, is a RuntimeError.
+
+    >>> import fsa
+    >>> either = fsa.Fsa.from_arcs([0, 0, 1], [1, 1, 2], [7, 8, -1], [-1.0, -2.0, 0.0])
+    >>> both = intersect(either, fsa.linear_fsa([8]))
+    >>> both.labels.tolist(), both.scores.tolist()
+    ([8, -1], [-2.0, 0.0])
     """
     (a_chosen, b_chosen), batched = paired(a_fsa=a_fsa, b_fsa=b_fsa)
     found = product(
@@ -56,6 +92,36 @@ def intersect(
     return _intersection(a_fsa, b_fsa, found, ret_arc_maps)
 
 
+@overload
+def intersect_device(
+    a_fsas: Fsa,
+    b_fsas: Fsa,
+    b_to_a_map: Tensor,
+    sorted_match_a: bool = ...,
+    ret_arc_maps: Literal[False] = ...,
+    *,
+    max_arcs: int | None = ...,
+) -> Fsa: ...
+@overload
+def intersect_device(
+    a_fsas: Fsa,
+    b_fsas: Fsa,
+    b_to_a_map: Tensor,
+    sorted_match_a: bool = ...,
+    *,
+    ret_arc_maps: Literal[True],
+    max_arcs: int | None = ...,
+) -> tuple[Fsa, Tensor, Tensor]: ...
+@overload
+def intersect_device(
+    a_fsas: Fsa,
+    b_fsas: Fsa,
+    b_to_a_map: Tensor,
+    sorted_match_a: bool = ...,
+    ret_arc_maps: bool = ...,
+    *,
+    max_arcs: int | None = ...,
+) -> Fsa | tuple[Fsa, Tensor, Tensor]: ...
 @eager
 def intersect_device(
     a_fsas: Fsa,
@@ -65,10 +131,11 @@ def intersect_device(
     ret_arc_maps: bool = False,
     *,
     max_arcs: int | None = None,
-) -> Any:
+) -> Fsa | tuple[Fsa, Tensor, Tensor]:
     """Intersect each `b_fsas[i]` with `a_fsas[b_to_a_map[i]]`, with 0 as an ordinary label, on their device.
 
-    `sorted_match_a` makes no difference: matching always searches sorted arcs.
+    The result, `ret_arc_maps` and `max_arcs` are as for `intersect`. `sorted_match_a` makes no difference: matching
+    always searches sorted arcs.
     """
     b_to_a_map = as_ints(b_to_a_map, "b_to_a_map")
     check_same_device(a_fsas=a_fsas.device, b_fsas=b_fsas.device, b_to_a_map=b_to_a_map.device)
@@ -92,10 +159,10 @@ def compose(
     backoff_label: int | None = None,
     max_arcs: int | None = None,
 ) -> Fsa:
-    """Feed the `aux_labels` of a into the `labels` of b; otherwise as `intersect`.
+    """The transducer that feeds the `aux_labels` of `a_fsa` into the `labels` of `b_fsa`.
 
-    The result has a's `labels`, and b's `aux_labels`, or its `labels` if b is an acceptor.
-    `inner_labels` names an attribute in which to keep the labels that were matched.
+    The result has a's `labels`, and b's `aux_labels`, or its `labels` if b is an acceptor. `inner_labels` names an
+    attribute in which to keep the labels that were matched. The other arguments are as for `intersect`.
     """
     (a_chosen, b_chosen), batched = paired(a_fsa=a_fsa, b_fsa=b_fsa)
     survey_of(a_fsa)  # Raises if an edit has left its labels invalid

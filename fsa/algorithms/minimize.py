@@ -31,12 +31,12 @@ def _with_totals_at_start(fsa: Fsa, scores: Tensor, totals: Tensor) -> Tensor:
 
 @eager
 def minimize(fsa: Fsa, *, push: bool = True, delta: float = 2**-14) -> Fsa:
-    """An automaton with the same paths, labels, scores and attributes, and fewer states. Runs on the CPU.
+    """`fsa` with the same paths, labels, scores and attributes, and fewer states. Runs on the CPU.
 
-    A deterministic acceptor comes out as small as it can be. Other input keeps every one of its paths, so
-    `determinize` it first to merge more. Label 0 is an ordinary symbol, and attributes stay on their arcs, so
-    they must agree for arcs to merge. Scores are first pushed toward the start, unless `push` is False, and count as
-    equal if they round to the same multiple of `delta`.
+    A deterministic acceptor comes out as small as it can be. Other input keeps every one of its paths, so `determinize`
+    it first to merge more. Label 0 is an ordinary symbol, and attributes stay on their arcs, so they must agree for
+    arcs to merge. Scores are first pushed toward the start, unless `push` is False, and count as equal if they round to
+    the same multiple of `delta`.
     """
     if fsa.requires_grad and torch.is_grad_enabled():
         raise ValueError("minimize is not differentiable; detach() the input")

@@ -30,9 +30,10 @@ def _grouped(counts: Tensor, arc_splits: Tensor, arcs: Tensor) -> RaggedTensor:
 
 @eager
 def random_paths(fsas: Fsa, use_double_scores: bool, num_paths: int) -> RaggedTensor:
-    """`num_paths` paths of each acyclic automaton that has any, at evenly spaced quantiles of its posterior.
+    """[fsa][path][arc] the arc indexes of `num_paths` paths of each of the acyclic `fsas` that has any.
 
-    Nothing is random, and likely paths repeat. Probabilities are always computed in float64.
+    Nothing is random: the paths lie at evenly spaced quantiles of the posterior, so likely ones repeat. Probabilities
+    are computed in float64, whatever `use_double_scores` is.
     """
     structure, device = fsas._structure, fsas.device
     levels_of(structure, "random_paths")
@@ -67,11 +68,12 @@ def _spelling(fsas: Fsa, name: str) -> tuple[Fsa, Tensor]:
 
 @eager
 def k_best_paths(fsas: Fsa, k: int, distinct: str | None = None, *, max_arcs: int | None = None) -> RaggedTensor:
-    """Exactly the `k` best paths of each automaton, or all if it has fewer, best first. Runs on the CPU.
+    """[fsa][path][arc] the arc indexes of exactly the `k` best paths of each of `fsas`, best first. Runs on the CPU.
 
-    With `distinct`, which names "labels", "aux_labels" or another integer attribute, they are the best paths
-    of the `k` best sequences of its values, ignoring 0 and -1. Cycles are allowed unless their score is positive.
-    Paths with more than `max_arcs` in all, by default what fits comfortably in memory, are a RuntimeError.
+    One that has fewer gives them all. With `distinct`, which names "labels", "aux_labels" or another integer attribute,
+    they are the best paths of the `k` best sequences of its values, ignoring 0 and -1. Cycles are allowed unless their
+    score is positive. Paths with more than `max_arcs` in all, by default what fits comfortably in memory, are a
+    RuntimeError.
     """
     k, device = min(checked_count(k, "k", 0), MAX_ELEMENTS), fsas.device
     survey_of(fsas)

@@ -127,7 +127,7 @@ def _find_pairs(a: Side, b: Side, max_arcs: int) -> tuple[Tensor, Tensor, int]:
             max_arcs=max_arcs,
         )
         if (arcs := int(num_arcs.sum())) > max_arcs:
-            raise RuntimeError(
+            raise _native.TooManyArcs(
                 f"the intersection stopped at a size of {arcs} arcs, past max_arcs={max_arcs}; "
                 "prune or split the inputs, or raise max_arcs"
             )

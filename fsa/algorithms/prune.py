@@ -14,7 +14,7 @@ _ROUNDING = 1e-12  # Relative. Sums add a path's scores in different orders.
 
 @eager
 def prune(fsa: Fsa, beam: float) -> Fsa:
-    """Keep the arcs on a path that scores within `beam` of the best, and the states that they join.
+    """`fsa` with only the arcs on a path that scores within `beam` of the best, and the states that they join.
 
     Cyclic input is scored on the CPU.
     """
@@ -30,9 +30,9 @@ def prune(fsa: Fsa, beam: float) -> Fsa:
 
 @eager
 def prune_on_arc_post(fsas: Fsa, threshold_prob: float, use_double_scores: bool = True) -> Fsa:
-    """Keep the arcs of acyclic automata whose posterior is at least `threshold_prob`.
+    """The acyclic `fsas` with only the arcs whose posterior probability is at least `threshold_prob`.
 
-    Every state stays, so follow with `connect`. Posteriors are always computed in float64.
+    Every state stays, so follow with `connect`. Posteriors are computed in float64, whatever `use_double_scores` is.
     """
     if not 0 <= threshold_prob <= 1:
         raise ValueError(f"threshold_prob must be from 0 to 1, not {threshold_prob}")

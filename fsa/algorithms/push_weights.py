@@ -18,11 +18,12 @@ def reweighted(fsa: Fsa, scores: Tensor, potentials: Tensor) -> Tensor:
 
 @eager
 def push_weights(fsa: Fsa, *, log_semiring: bool = False, to_final: bool = False, remove_total: bool = False) -> Fsa:
-    """Move scores toward the start, so that the arcs leaving each state have a maximum, or log-sum, of 0.
+    """`fsa` with its scores moved toward the start, so that the arcs leaving each state have a maximum of 0.
 
-    With `to_final` they move toward the end, and that holds of the arcs entering each state. Paths keep their
-    scores and gradients, so the automaton's total stays on the arcs of the start, or of the final state, unless
-    `remove_total` subtracts it as a constant. Arcs on no path may become -inf. Cyclic input is solved on the CPU.
+    With `log_semiring` their log-sum is 0 instead. With `to_final` they move toward the end, and that holds of the arcs
+    entering each state. Paths keep their scores and gradients, so the automaton's total stays on the arcs of the start,
+    or of the final state, unless `remove_total` subtracts it as a constant. Arcs on no path may become -inf. Cyclic
+    input is solved on the CPU.
     """
     structure = fsa._structure
     potentials, _, totals = totals_to_end(fsa, "push_weights", log_semiring)

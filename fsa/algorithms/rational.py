@@ -19,7 +19,7 @@ def _rewired(fsa: Fsa, num_states: torch.Tensor, batched: bool, *parts: Arcs) ->
 
 @eager
 def union(fsas: Fsa) -> Fsa:
-    """One automaton with the paths of every member of a batch, which a new start state enters by epsilons."""
+    """One automaton with the paths of every member of the batch `fsas`, which a new start state enters by epsilons."""
     structure = fsas._structure
     sizes = (structure.state_splits.diff() - 1).clamp_(min=0)  # They share one final state.
     firsts, total = splits_from_sizes(sizes, "states")
@@ -67,7 +67,7 @@ def concat(*fsas: Fsa) -> Fsa:
 
 @eager
 def closure(fsa: Fsa) -> Fsa:
-    """Any number of paths one after another, none included. Final arcs become epsilons back to the start.
+    """Any number of paths of `fsa` one after another, none included. Final arcs become epsilons back to the start.
 
     Where arcs re-enter the start state, a new one is put before it. An automaton with no states stays so.
     """
@@ -91,7 +91,7 @@ def closure(fsa: Fsa) -> Fsa:
 
 @eager
 def reverse(fsa: Fsa) -> Fsa:
-    """Every path backwards. The start and the final state swap numbers, and a new final state follows them.
+    """Every path of `fsa`, backwards. The start and the final state swap numbers, and a new final state follows them.
 
     Attributes stay on their arcs as they are, so the entries of a ragged row keep their order.
     """

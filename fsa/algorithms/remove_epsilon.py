@@ -39,12 +39,12 @@ def _without_epsilons(
 
 @eager
 def remove_epsilon(fsa: Fsa, *, log_semiring: bool = False, max_arcs: int | None = None) -> Fsa:
-    """An automaton with no label 0, in which every label sequence keeps its best score. Runs on the CPU.
+    """`fsa` with no label 0, in which every label sequence keeps its best score. Runs on the CPU.
 
-    Each new arc stands for a path of old ones: float attributes are summed along it, and integer ones
-    turn ragged. With `log_semiring`, sequences keep their log-sums, and the other attributes follow the best
-    path of epsilons. A cycle of epsilons with no best path, or no finite sum, is a ValueError.
-    A result past `max_arcs`, by default what fits comfortably in memory, is a RuntimeError.
+    Each new arc stands for a path of old ones: float attributes are summed along it, and integer ones turn ragged. With
+    `log_semiring`, sequences keep their log-sums, and the other attributes follow the best path of epsilons. A cycle of
+    epsilons with no best path, or no finite sum, is a ValueError. A result past `max_arcs`, by default what fits
+    comfortably in memory, is a RuntimeError.
     """
     structure, labels, origin, given = _without_epsilons(fsa, max_arcs, bool(log_semiring))
     result = carry(structure, labels, origin, given=given)
@@ -55,9 +55,10 @@ def remove_epsilon(fsa: Fsa, *, log_semiring: bool = False, max_arcs: int | None
 
 @eager
 def remove_epsilon_and_add_self_loops(fsa: Fsa, remove_filler: bool = True, *, max_arcs: int | None = None) -> Fsa:
-    """`remove_epsilon` and then `add_epsilon_self_loops`; an input with no epsilons only gets the loops.
+    """`remove_epsilon` and then `add_epsilon_self_loops`; an `fsa` with no epsilons only gets the loops.
 
-    Without `remove_filler`, attributes that turn ragged keep their fillers and the final -1.
+    Without `remove_filler`, attributes that turn ragged keep their fillers and the final -1. `max_arcs` is as for
+    `remove_epsilon`.
     """
     if fsa.properties & properties.EPSILON_FREE:
         return add_epsilon_self_loops(fsa)

@@ -1,8 +1,9 @@
 """Putting automata in the place of arcs."""
 
-from typing import Any
+from typing import Literal, overload
 
 import torch
+from torch import Tensor
 
 from fsa.algorithms.rewire import Arcs, Insertion, wired
 from fsa.core.attributes import Origin, carry
@@ -11,8 +12,20 @@ from ragged.indexes import check_same_device, check_size, gather, true_positions
 from ragged.launch import eager
 
 
+@overload
+def replace_fsa(src: Fsa, index: Fsa, symbol_begin_range: int = ..., ret_arc_map: Literal[False] = ...) -> Fsa: ...
+@overload
+def replace_fsa(
+    src: Fsa, index: Fsa, symbol_begin_range: int = ..., *, ret_arc_map: Literal[True]
+) -> tuple[Fsa, Tensor, Tensor]: ...
+@overload
+def replace_fsa(
+    src: Fsa, index: Fsa, symbol_begin_range: int = ..., ret_arc_map: bool = ...
+) -> Fsa | tuple[Fsa, Tensor, Tensor]: ...
 @eager
-def replace_fsa(src: Fsa, index: Fsa, symbol_begin_range: int = 1, ret_arc_map: bool = False) -> Any:
+def replace_fsa(
+    src: Fsa, index: Fsa, symbol_begin_range: int = 1, ret_arc_map: bool = False
+) -> Fsa | tuple[Fsa, Tensor, Tensor]:
     """`index`, with a copy of `src[i]` in the place of each arc labelled `symbol_begin_range + i`.
 
     That arc becomes an epsilon into the copy, whose final arcs become epsilons to its destination; for

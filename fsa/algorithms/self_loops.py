@@ -1,6 +1,6 @@
 """Epsilon self-loops, which let an algorithm that treats 0 as an ordinary label keep one side still."""
 
-from typing import Any
+from typing import Literal, overload
 
 import torch
 from torch import Tensor
@@ -27,9 +27,15 @@ def with_self_loops(structure: Structure, labels: Tensor) -> tuple[Structure, Te
     return structure.like(structure.state_splits, arc_splits, dests), gather(labels, arc_map), arc_map
 
 
+@overload
+def add_epsilon_self_loops(fsa: Fsa, ret_arc_map: Literal[False] = ...) -> Fsa: ...
+@overload
+def add_epsilon_self_loops(fsa: Fsa, ret_arc_map: Literal[True]) -> tuple[Fsa, Tensor]: ...
+@overload
+def add_epsilon_self_loops(fsa: Fsa, ret_arc_map: bool = ...) -> Fsa | tuple[Fsa, Tensor]: ...
 @eager
-def add_epsilon_self_loops(fsa: Fsa, ret_arc_map: bool = False) -> Any:
-    """Give each state but the final one a first arc to itself, with label 0 and score 0.
+def add_epsilon_self_loops(fsa: Fsa, ret_arc_map: bool = False) -> Fsa | tuple[Fsa, Tensor]:
+    """`fsa` with a first arc from each state but the final one to itself, with label 0 and score 0.
 
     With `ret_arc_map`, returns (result, arc map), with -1 for the loops.
     """
@@ -40,6 +46,6 @@ def add_epsilon_self_loops(fsa: Fsa, ret_arc_map: bool = False) -> Any:
 
 @eager
 def remove_epsilon_self_loops(fsa: Fsa) -> Fsa:
-    """Drop each arc with label 0 from a state to itself, whatever its score."""
+    """`fsa` without the arcs of label 0 from a state to itself, whatever their scores."""
     structure = fsa._structure
     return keep_arcs(fsa, torch.logical_or(fsa.labels, structure.sources() != structure.batch_dests()))

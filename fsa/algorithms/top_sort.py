@@ -14,9 +14,10 @@ from ragged.ops.sort import sort_keys_
 
 @eager
 def top_sort(fsa: Fsa) -> Fsa:
-    """Number the states so that no arc leads to a lower one. A cycle, other than a self-loop, is a ValueError.
+    """`fsa` with its states numbered so that no arc leads to a lower one.
 
-    The start must stay first, so where other states lead into it, those that it cannot reach are dropped.
+    A cycle, other than a self-loop, is a ValueError. The start must stay first, so where other states lead into it,
+    those that it cannot reach are dropped.
     """
     structure = fsa._structure
     keys = levels_of(structure, "top_sort", allow_self_loops=True).level_of.clone()

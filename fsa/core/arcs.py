@@ -14,12 +14,13 @@ _MAX_UNUSED_STATES = 1 << 24  # A corrupt state number must not ask for gigabyte
 
 
 class RaggedArc:
-    """What `Fsa.arcs` returns: the shape of an automaton, and its arcs on request."""
+    """What `Fsa.arcs` returns, as in k2: a `structure`, with its `labels` and `scores` packed on request."""
 
     def __init__(self, structure: Structure, labels: Tensor, scores: Tensor) -> None:
         self._structure, self._labels, self._scores = structure, labels, scores
 
     def shape(self) -> RaggedShape:
+        """[state][arc], or [fsa][state][arc] for a batch."""
         return self._structure.shape
 
     def values(self) -> Tensor:
@@ -29,28 +30,35 @@ class RaggedArc:
         return torch.stack([sources, structure.dests, self._labels, self._scores.float().view(torch.int32)], dim=1)
 
     def dim0(self) -> int:
+        """The number of states, or of automata in a batch."""
         return self.shape().dim0
 
     def num_axes(self) -> int:
+        """2 for one automaton, and 3 for a batch."""
         return self.shape().num_axes
 
     def num_elements(self) -> int:
+        """The number of arcs."""
         return self.shape().numel()
 
     def tot_size(self, axis: int) -> int:
+        """The number of elements along `axis` of the shape."""
         return self.shape().tot_size(axis)
 
     def tot_sizes(self) -> list[int]:
+        """The number of elements along each axis of the shape."""
         return list(self.shape().tot_sizes())
 
     def row_splits(self, axis: int) -> Tensor:
+        """The shape's `row_splits` at `axis`."""
         return self.shape().row_splits(axis)
 
     def row_ids(self, axis: int) -> Tensor:
+        """The shape's `row_ids` at `axis`."""
         return self.shape().row_ids(axis)
 
     def index(self, axis: int, i: int) -> tuple[RaggedArc, int]:
-        """Member `i` of a batch, and the number of its first arc."""
+        """Member `i` of a batch, and the number of its first arc. `axis` must be 0."""
         if axis != 0 or not self._structure.batched:
             raise ValueError("only axis 0 of a batch of automata can be indexed")
         i = check_index(i, self.dim0())
@@ -59,18 +67,23 @@ class RaggedArc:
         return RaggedArc(structure, self._labels[arcs], self._scores[arcs]), arcs.start
 
     def clone(self) -> RaggedArc:
+        """A copy with labels and scores of its own."""
         return RaggedArc(self._structure, self._labels.clone(), self._scores.clone())
 
     def to(self, device: torch.device | str) -> RaggedArc:
+        """The same arcs on `device`."""
         return RaggedArc(self._structure.to(device), self._labels.to(device), self._scores.to(device))
 
     def cpu(self) -> RaggedArc:
+        """The same arcs on the CPU."""
         return self.to("cpu")
 
     def is_cpu(self) -> bool:
+        """Whether the arcs are on the CPU."""
         return self._labels.is_cpu
 
     def is_cuda(self) -> bool:
+        """Whether the arcs are on a GPU."""
         return self._labels.is_cuda
 
     def __str__(self) -> str:

@@ -47,10 +47,12 @@ class AttributeStore:
 
     @property
     def num_arcs(self) -> int:
+        """How many arcs there are, in the whole batch if this is one."""
         return self._structure.num_arcs
 
     @property
     def device(self) -> torch.device:
+        """The device of the arcs and of every per-arc attribute."""
         return self._structure.device
 
     def __getattr__(self, name: str) -> Any:
@@ -88,19 +90,24 @@ class AttributeStore:
 
     @checked
     def named_tensor_attr(self, include_scores: bool = True) -> Iterator[tuple[str, Any]]:
+        """(name, value) for each per-arc attribute, with `scores` among them if `include_scores`."""
         return iter([item for item in self._tensor_attr.items() if include_scores or item[0] != "scores"])
 
     def named_non_tensor_attr(self) -> Iterator[tuple[str, Any]]:
+        """(name, value) for each attribute that is not per arc, such as `labels_sym`."""
         return iter(list(self._non_tensor_attr.items()))
 
     @checked
     def get_filler(self, attribute_name: str) -> float:
-        """What an attribute holds on arcs that an algorithm adds: `<name>_filler`, or else 0."""
+        """What `attribute_name` holds on arcs that an algorithm adds: the attribute `<name>_filler`, or else 0."""
         return self._non_tensor_attr.get(f"{attribute_name}_filler", 0)
 
     @checked
     def rename_tensor_attribute_(self, src_name: str, dest_name: str) -> Self:
-        """Rename a per-arc attribute, and with it `<name>_sym` and the like. Labels and scores stay too."""
+        """Rename the per-arc attribute `src_name` to `dest_name`, in place, and with it `<name>_sym` and the like.
+
+        Labels and scores are copied instead. Returns this automaton.
+        """
         value = per_arc_attribute(self, src_name)
         if src_name == dest_name:
             return self
@@ -116,7 +123,11 @@ class AttributeStore:
 
     @checked
     def convert_attr_to_ragged_(self, name: str, remove_eps: bool = True) -> Self:
-        """Turn an attribute of one integer per arc into one list per arc; with `remove_eps`, 0 gives an empty list."""
+        """Turn the attribute `name` from one integer per arc into one list per arc, in place, and return this
+        automaton.
+
+        With `remove_eps`, 0 gives an empty list.
+        """
         if name in ("labels", "scores"):
             raise ValueError(f"{name} cannot be ragged; copy them to another attribute first")
         values = as_ints(per_arc_attribute(self, name), name).clone()

@@ -43,10 +43,10 @@ def _join(fsas: Sequence[Fsa], names: Iterable[str], others: dict[str, Any]) -> 
 
 @eager
 def create_fsa_vec(fsas: Sequence[Fsa]) -> Fsa:
-    """A batch of single automata.
+    """A batch of the single automata `fsas`.
 
-    It has the per-arc attributes of the last, which every other one with arcs must have too.
-    Their other attributes must be equal.
+    It has the per-arc attributes of the last, which every other one with arcs must have too. Their other attributes
+    must be equal.
     """
     fsas = _checked(fsas)
     if not fsas:
@@ -71,7 +71,7 @@ def create_fsa_vec(fsas: Sequence[Fsa]) -> Fsa:
 
 @eager
 def cat(srcs: Sequence[Fsa]) -> Fsa:
-    """Join batches into one, with the per-arc attributes that they all have."""
+    """One batch with the members of all the batches `srcs`, and the per-arc attributes that they all have."""
     if not (srcs := _checked(srcs)):
         raise ValueError("there is nothing to concatenate")
     names = [name for name in srcs[0]._tensor_attr if all(name in src._tensor_attr for src in srcs)]
@@ -80,7 +80,7 @@ def cat(srcs: Sequence[Fsa]) -> Fsa:
 
 @eager
 def index_fsa(src: Fsa, indexes: Tensor) -> Fsa:
-    """The members of a batch at `indexes`, in any order and with repeats; -1 gives an empty automaton."""
+    """The members of the batch `src` at `indexes`, in any order and with repeats; -1 gives an empty automaton."""
     shape, arc_map = src._structure.batch_shape.index(0, indexes)
     assert arc_map is not None
     return from_arc_map(src, Structure(shape, gather(src._structure.dests, arc_map)), arc_map)
@@ -101,5 +101,5 @@ def paired(**inputs: Fsa) -> tuple[list[Tensor], bool]:
 
 @eager
 def to_tensor(fsa: Fsa) -> Tensor:
-    """The packed arcs, as `Fsa(arcs)` takes them. Attributes are left out."""
+    """The arcs of `fsa`, packed into the int32 tensor that `Fsa(arcs)` takes. Attributes are left out."""
     return pack(fsa.arcs)

@@ -54,11 +54,6 @@ def from_arcs(
     num_states: int | None = None,
     **attributes: Any,
 ) -> Fsa:
-    """One automaton from an entry for each arc, in any order. Gradients reach `scores` and the attributes.
-
-    Arcs are grouped by source, and otherwise keep their order. The final state is the one that arcs
-    labelled -1 enter; where there are none, one is added. Other keywords become attributes.
-    """
     given = {"sources": sources, "dests": dests, "labels": labels}
     device = next((each.device for each in (*given.values(), scores) if isinstance(each, Tensor)), torch.device("cpu"))
     columns = {name: _int_column(column, name, device) for name, column in given.items()}

@@ -53,6 +53,7 @@ class DenseFsaVec:
 
     @property
     def device(self) -> torch.device:
+        """The device of the network's output."""
         return self._output.device
 
     @property
@@ -65,21 +66,26 @@ class DenseFsaVec:
 
     @property
     def dense_fsa_vec(self) -> DenseLayout:
+        """How `scores` is laid out, with k2's methods `shape`, `dim0` and `scores_dim1`."""
         return DenseLayout(self)
 
     def __str__(self) -> str:
         return self.dense_fsa_vec.to_str()
 
     def dim0(self) -> int:
+        """The number of segments."""
         return len(self._duration)
 
     def is_cpu(self) -> bool:
+        """Whether the network's output is on the CPU."""
         return self._output.is_cpu
 
     def is_cuda(self) -> bool:
+        """Whether the network's output is on a GPU."""
         return self._output.is_cuda
 
     def to(self, device: torch.device | str) -> DenseFsaVec:
+        """The same segments on `device`, or this object if it is there already. Gradients pass through."""
         return self._reading(self._output.to(device))
 
     def _reading(self, output: Tensor) -> DenseFsaVec:

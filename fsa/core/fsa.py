@@ -45,7 +45,10 @@ class Fsa(AttributeStore):
     _properties: tuple[int, props.Survey] | None  # With the version of the labels that it describes.
 
     def __init__(self, arcs: Tensor | RaggedArc, aux_labels: PerArc | None = None, properties: Any = None) -> None:
-        """Copy arcs in the form of `as_dict()["arcs"]` or of `Fsa.arcs`. `properties` is ignored: they are computed."""
+        """Copy `arcs`, in the form of `as_dict()["arcs"]` or of `Fsa.arcs`, with their `aux_labels` if any.
+
+        `from_arcs` and `from_str` are the usual ways to make one. `properties` is ignored: they are computed.
+        """
         if not isinstance(arcs, (Tensor, RaggedArc)):
             raise TypeError(f"arcs must be a tensor or the `arcs` of an Fsa, not {type(arcs)}")
         arcs = unpack(arcs) if isinstance(arcs, Tensor) else arcs
@@ -78,6 +81,7 @@ class Fsa(AttributeStore):
 
     @property
     def labels(self) -> Tensor:
+        """int32 [arc] what each arc reads: 0 for nothing, and -1 on the arcs into the final state."""
         return self._labels
 
     @labels.setter
@@ -86,6 +90,7 @@ class Fsa(AttributeStore):
 
     @property
     def arcs(self) -> RaggedArc:
+        """The states and arcs as k2 shows them: `shape()` is [state][arc], and `values()` the packed arcs."""
         return RaggedArc(self._structure, self._labels, self.scores.detach())
 
     @property
@@ -100,10 +105,12 @@ class Fsa(AttributeStore):
 
     @property
     def properties_str(self) -> str:
+        """The names of the `properties` that hold, such as "Valid|Nonempty|ArcSorted"."""
         return props.to_str(self.properties)
 
     @property
     def requires_grad(self) -> bool:
+        """Whether autograd records what is done with `scores`. It may be assigned."""
         return self.scores.requires_grad
 
     @requires_grad.setter
@@ -112,17 +119,21 @@ class Fsa(AttributeStore):
 
     @property
     def grad(self) -> Tensor | None:
+        """[arc] the gradient of `scores` after a backward pass, or None."""
         return self.scores.grad
 
     @checked
     def requires_grad_(self, requires_grad: bool = True) -> Fsa:
+        """Set `requires_grad` of the scores in place, and return this automaton."""
         self.scores.requires_grad_(requires_grad)
         return self
 
     def is_cpu(self) -> bool:
+        """Whether it is on the CPU."""
         return self.device.type == "cpu"
 
     def is_cuda(self) -> bool:
+        """Whether it is on a GPU."""
         return self.device.type == "cuda"
 
     # Copies
@@ -133,10 +144,12 @@ class Fsa(AttributeStore):
 
     @checked
     def to(self, device: torch.device | str) -> Fsa:
+        """A copy on `device` with all its attributes, or itself if it is there already. Gradients pass through."""
         structure = self._structure.to(device)
         return self if structure is self._structure else self._converted(structure, lambda value: value.to(device))
 
     def clone(self) -> Fsa:
+        """A copy with labels, scores and per-arc attributes of its own. Gradients pass through."""
         return self._converted(self._structure, lambda value: value.clone())
 
     def detach(self) -> Fsa:
@@ -153,6 +166,7 @@ class Fsa(AttributeStore):
         return self
 
     def invert(self) -> Fsa:
+        """A copy in which `labels` and `aux_labels` are swapped, and their symbol tables too."""
         return self.clone().invert_()
 
     def __len__(self) -> int:
@@ -164,12 +178,14 @@ class Fsa(AttributeStore):
         return True
 
     def __getitem__(self, i: int) -> Fsa:
+        """A copy of member `i` of a batch, with its attributes. Gradients pass through."""
         arcs, first = self.arcs.index(0, i)
         return self._converted(arcs._structure, lambda value: value[first : first + arcs.num_elements()].clone())
 
     # Export
 
     def arcs_as_tensor(self) -> Tensor:
+        """int32 [arc][4]: each arc's source, destination, label, and the bits of its float32 score."""
         return self.arcs.values()
 
     @checked
@@ -191,6 +207,7 @@ class Fsa(AttributeStore):
     @staticmethod
     @checked
     def from_dict(dict_in: dict[str, Any]) -> Fsa:
+        """The automaton or batch in `dict_in`, which is what our `as_dict` or k2's returns."""
         fsa = Fsa(dict_in["arcs"])
         for name, value in dict_in.items():
             if name not in ("arcs", "labels_version"):  # The second is a counter that some k2 releases saved.
@@ -219,6 +236,7 @@ class Fsa(AttributeStore):
 
     @staticmethod
     def from_fsas(fsas: Sequence[Fsa]) -> Fsa:
+        """A batch of the single automata `fsas`, as for `create_fsa_vec`."""
         from fsa.core.batch import create_fsa_vec
 
         return create_fsa_vec(fsas)
@@ -233,7 +251,12 @@ class Fsa(AttributeStore):
         num_states: int | None = None,
         **attributes: Any,
     ) -> Fsa:
-        """One automaton from a source, destination, label and score for each arc."""
+        """One automaton from the `sources`, `dests`, `labels` and `scores` of its arcs, each [arc], in any order.
+
+        Arcs are grouped by source, and otherwise keep their order. Scores default to 0. The final state is the one
+        that arcs labelled -1 enter, and the last of `num_states`; where there are none, one is added. Other keywords
+        become attributes. Gradients reach them and the scores.
+        """
         from fsa.core.columns import from_arcs
 
         return from_arcs(sources, dests, labels, scores, num_states=num_states, **attributes)
@@ -247,7 +270,12 @@ class Fsa(AttributeStore):
         ragged_label_names: Sequence[str] = (),
         openfst: bool = False,
     ) -> Fsa:
-        """Read lines of `source dest label [aux labels] [ragged labels] [score]`, then one with the final state."""
+        """Read the text `s`: lines of `source dest label [aux labels] [ragged labels] [score]`, then the final state.
+
+        By default there are no aux labels. `acceptor=False` reads one, `num_aux_labels` that many, and
+        `aux_label_names` one for each name. `ragged_label_names` names the columns of bracketed lists. With `openfst`,
+        see `from_openfst`.
+        """
         from fsa.io.text import from_str
 
         return from_str(s, acceptor, num_aux_labels, aux_label_names, ragged_label_names, openfst)
@@ -263,9 +291,10 @@ class Fsa(AttributeStore):
         isymbols: SymbolTable | FilePath | None = None,
         osymbols: SymbolTable | FilePath | None = None,
     ) -> Fsa:
-        """Read OpenFst text. Costs are negated, and each final state gets an arc labelled -1.
+        """Read OpenFst's text `s`. Costs are negated, and each final state gets an arc labelled -1.
 
-        Labels are integers, or symbols of `isymbols`. `osymbols` does the same for aux labels, and implies them.
+        Labels are integers, or symbols of `isymbols`. `osymbols` does the same for aux labels, and implies them. The
+        other arguments are as for `from_str`.
         """
         from fsa.io.text import from_str
 
@@ -273,7 +302,10 @@ class Fsa(AttributeStore):
 
     @checked
     def to_str(self, openfst: bool = False) -> str:
-        """A description with properties and attributes; `fsa.to_str` gives text that can be read back."""
+        """A description with properties and attributes, and with `openfst` costs in place of scores.
+
+        `fsa.to_str` gives text that can be read back.
+        """
         from fsa.io.text import describe
 
         return describe(self, openfst)
@@ -296,7 +328,10 @@ class Fsa(AttributeStore):
     def draw(
         self, filename: FilePath | None, title: str | None = None, highlight: str | None = None
     ) -> graphviz.Digraph:
-        """Render `fsa.to_dot` with Graphviz, in the format of the file's extension: .svg, .png, .pdf and others."""
+        """Render it with Graphviz to `filename`, unless that is None, and return the Graphviz graph.
+
+        The extension gives the format: .svg, .png, .pdf and others. `title` and `highlight` are as for `to_dot`.
+        """
         from fsa.io.draw import draw
 
         return draw(self, filename, title, highlight)
@@ -312,25 +347,38 @@ class Fsa(AttributeStore):
         printer.text(inline_text(self))
 
     def get_tot_scores(self, use_double_scores: bool = True, log_semiring: bool = True) -> Tensor:
-        """[fsa] the log-sum, or the maximum, of the scores of all paths; -inf where there is none."""
+        """[fsa] the log-sum of the scores of all paths, or without `log_semiring` their maximum. Differentiable.
+
+        It is -inf where there is no path. It is computed in float64, and without `use_double_scores` returned as
+        float32. Cycles are summed on the CPU; a ValueError names one where the total has no bound.
+        """
         from fsa.algorithms.totals import tot_scores
 
         return tot_scores(self, use_double_scores, log_semiring)
 
     def get_forward_scores(self, use_double_scores: bool = True, log_semiring: bool = True) -> Tensor:
-        """[state] the total of the paths from the start, with states numbered across the batch."""
+        """[state] the total of the paths from the start, with states numbered across the batch.
+
+        The automata must be acyclic. The options are as for `get_tot_scores`.
+        """
         from fsa.algorithms.path_scores import state_scores
 
         return state_scores(self, use_double_scores, log_semiring, backward=False)
 
     def get_backward_scores(self, use_double_scores: bool = True, log_semiring: bool = True) -> Tensor:
-        """[state] the total of the paths to the final state, with states numbered across the batch."""
+        """[state] the total of the paths to the final state, with states numbered across the batch.
+
+        The automata must be acyclic. The options are as for `get_tot_scores`.
+        """
         from fsa.algorithms.path_scores import state_scores
 
         return state_scores(self, use_double_scores, log_semiring, backward=True)
 
     def get_arc_post(self, use_double_scores: bool = True, log_semiring: bool = True) -> Tensor:
-        """[arc] the total of the paths through it, less that of all paths: a log-posterior."""
+        """[arc] the total of the paths through it, less that of all paths: a log-posterior.
+
+        The automata must be acyclic. The options are as for `get_tot_scores`.
+        """
         from fsa.algorithms.path_scores import arc_post
 
         return arc_post(self, use_double_scores, log_semiring)

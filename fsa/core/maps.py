@@ -14,7 +14,7 @@ from ragged.ops.columns import comparable
 
 @eager
 def compose_arc_maps(step1_arc_map: Tensor, step2_arc_map: Tensor) -> Tensor:
-    """The arc map of two algorithms applied one after the other."""
+    """[last arc] -> first arc, for an algorithm with `step1_arc_map` followed by one with `step2_arc_map`."""
     first, second = as_ints(step1_arc_map, "step1_arc_map"), as_ints(step2_arc_map, "step2_arc_map")
     check_same_device(step1_arc_map=first.device, step2_arc_map=second.device)
     check_range(second, len(first), "step2_arc_map")
@@ -60,7 +60,10 @@ def simple_ragged_index_select(src: Tensor, indexes: RaggedTensor) -> Tensor:
 def create_sparse(
     rows: Tensor, cols: Tensor, values: Tensor, size: tuple[int, int] | None = None, min_col_index: int | None = None
 ) -> Tensor:
-    """A sparse COO matrix, without the entries left of `min_col_index`. Repeats add up. Differentiable."""
+    """A sparse COO matrix with `values[i]` at (`rows[i]`, `cols[i]`). Repeats add up. Differentiable.
+
+    Its `size` is by default the smallest that fits. Entries left of `min_col_index` are dropped.
+    """
     rows, cols = as_ints(rows, "rows"), as_ints(cols, "cols")
     if not rows.shape == cols.shape == values.shape:
         raise ValueError(

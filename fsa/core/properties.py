@@ -52,7 +52,7 @@ _NAMES = (
 
 @checked
 def to_str(p: int) -> str:
-    """The names of the bits, joined by `|`, in double quotes."""
+    """The names of the bits in `p`, an `Fsa.properties`, joined by `|` and in double quotes."""
     return '"' + "|".join(name for bit, name in enumerate(_NAMES) if p >> bit & 1) + '"'
 
 

@@ -16,10 +16,14 @@ T = TypeVar("T")
 
 
 class Structure:
-    """A shape, [state][arc] or [fsa][state][arc], and each arc's destination within its automaton.
+    """What `Fsa.structure` returns: the states and arcs of an automaton or a batch, without labels or scores.
 
-    It never changes, so automata share it, and what is derived from it is kept. Kernels rely on
-    it for memory safety: destinations are in range, and a final state has no arcs.
+    `shape` is [state][arc], or [fsa][state][arc] if it is `batched`. `dests` is [arc] -> its destination within its
+    automaton, and `arc_splits` [state + 1] -> its first arc. `num_fsas`, `num_states` and `num_arcs` count the whole
+    batch.
+
+    It never changes, so automata share it, and what is derived from it is kept. Kernels rely on it for memory safety:
+    destinations are in range, and a final state has no arcs. So take one from an Fsa, and do not edit it.
     """
 
     def __init__(self, shape: RaggedShape, dests: Tensor) -> None:
@@ -34,12 +38,12 @@ class Structure:
 
     @staticmethod
     def of(state_splits: Tensor | None, arc_splits: Tensor, dests: Tensor) -> Structure:
-        """A batch, or with no `state_splits` a single automaton."""
+        """A batch from `state_splits`, `arc_splits` and `dests`, unchecked; or with None first, a single automaton."""
         layers = [arc_splits] if state_splits is None else [state_splits, arc_splits]
         return Structure(shape_of(layers, len(dests)), dests)
 
     def like(self, state_splits: Tensor, arc_splits: Tensor, dests: Tensor) -> Structure:
-        """Another structure, with as many axes as this one."""
+        """Another structure with as many axes as this one, from arguments as for `of`."""
         return Structure.of(state_splits if self.batched else None, arc_splits, dests)
 
     @cached_property
@@ -52,6 +56,7 @@ class Structure:
 
     @property
     def state_splits(self) -> Tensor:
+        """[fsa + 1] -> its first state, numbered across the batch."""
         return self.batch_shape.row_splits(1)
 
     @property
@@ -68,9 +73,11 @@ class Structure:
         return gather(self.arc_splits, self.state_splits)
 
     def fsa_of_states(self) -> Tensor:
+        """[state] -> its automaton."""
         return self.batch_shape.row_ids(1)
 
     def fsa_of_arcs(self) -> Tensor:
+        """[arc] -> its automaton."""
         return gather(self.fsa_of_states(), self.sources())
 
     def start_of_arcs(self) -> Tensor:
@@ -96,11 +103,13 @@ class Structure:
         return gather(self.state_splits.diff() - 1, self.fsa_of_arcs())
 
     def derived(self, function: Callable[[Structure], T]) -> T:
+        """`function(self)`, computed once and kept."""
         if function not in self._derived:
             self._derived[function] = function(self)
         return self._derived[function]
 
     def to(self, device: torch.device | str) -> Structure:
+        """A copy on `device`, or itself if it is there already."""
         shape = self.shape.to(device)
         return self if shape is self.shape else Structure(shape, self.dests.to(device))
 

@@ -7,7 +7,7 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from types import GenericAlias
-from typing import Any
+from typing import Any, overload
 
 import torch
 
@@ -52,7 +52,7 @@ class SymbolTable:
 
     @staticmethod
     def from_str(s: str) -> SymbolTable:
-        """Read lines of `symbol id`."""
+        """The table in the text `s`, which has lines of `symbol id`."""
         symbols: dict[int, str] = {}
         ids: dict[str, int] = {}
         for line, fields in numbered_fields(s):
@@ -68,19 +68,22 @@ class SymbolTable:
 
     @staticmethod
     def from_file(filename: FilePath) -> SymbolTable:
+        """The table in the UTF-8 file `filename`, which has lines of `symbol id`."""
         text = read_text(filename)
         with naming(filename):
             return SymbolTable.from_str(text)
 
     def to_str(self) -> str:
+        """Lines of `symbol id`, in order of id."""
         return "".join(f"{as_field(self._id2sym[index])} {index}\n" for index in self.ids)
 
     def to_file(self, filename: FilePath) -> None:
+        """Write `to_str()` to `filename`, which appears whole or not at all."""
         with atomic_write(filename) as file:
             file.write(self.to_str().encode())
 
     def add(self, symbol: Any, index: int | None = None) -> int:
-        """The id of a symbol, which is added if it is new: at `index`, or else after the highest id."""
+        """The id of `symbol`, which is added if it is new: at `index`, or else after the highest id."""
         if symbol in self._sym2id:
             return self._sym2id[symbol]
         index = self._next_available_id if index is None else as_int(index, "index")
@@ -90,13 +93,19 @@ class SymbolTable:
         self._next_available_id = max(self._next_available_id, index + 1)
         return index
 
+    @overload
+    def get(self, k: str) -> int: ...
+    @overload
+    def get(self, k: int) -> str: ...
+    @overload
+    def get(self, k: Any) -> Any: ...  # Symbols may be of any type.
     def get(self, k: Any) -> Any:
-        """The symbol of an integer, or the id of anything else; a KeyError if there is none."""
+        """The symbol of `k` if that is an integer, or else its id; a KeyError if there is none."""
         return self._id2sym[int(k)] if isinstance(k, (int, numbers.Integral)) else self._sym2id[k]
 
     @checked
     def merge(self, other: SymbolTable) -> SymbolTable:
-        """A new table with the entries of both, which must not contradict each other."""
+        """A new table with the entries of this one and of `other`, which must not contradict each other."""
         merged = SymbolTable(dict(self._id2sym))
         for index, symbol in other._id2sym.items():
             if merged.add(symbol, index) != index:
@@ -105,13 +114,22 @@ class SymbolTable:
 
     @property
     def ids(self) -> list[int]:
+        """Every id, in increasing order."""
         return sorted(self._id2sym)
 
     @property
     def symbols(self) -> list[Any]:
+        """Every symbol, sorted. Iterating over the table gives them in order of id instead."""
         return sorted(self._sym2id)
 
+    @overload
+    def __getitem__(self, item: str) -> int: ...
+    @overload
+    def __getitem__(self, item: int) -> str: ...
+    @overload
+    def __getitem__(self, item: Any) -> Any: ...  # Symbols may be of any type.
     def __getitem__(self, item: Any) -> Any:
+        """The symbol of `item` if that is an integer, or else its id; a KeyError if there is none."""
         return self.get(item)
 
     def __contains__(self, item: Any) -> bool:

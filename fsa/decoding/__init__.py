@@ -1,1 +1,1 @@
-"""From lattices to words."""
+"""From a network's output to words: decoding graphs, word lattices, results and alignment."""

@@ -30,11 +30,11 @@ class BadPhrase(ValueError):
 
 @eager
 def boosted(graph: Fsa, phrases: Mapping[str, float]) -> Fsa:
-    """A copy of a graph from `compile_hlg`, in which each word or phrase gains its number of nats.
+    """A copy of a `graph` from `compile_hlg` that favours `phrases`, a map from each word or phrase to its bonus.
 
-    The gain is in the attribute `boost_scores`, which a search adds to the scaled `scores`. Part of it
-    is lent with each token, so that the phrase survives the beam. Words that the graph lacks are added,
-    at the cost of spelling them. Of two phrases that overlap in part, only one gains.
+    A bonus is in natural logs. It goes in the attribute `boost_scores`, which a search adds to the scaled `scores`.
+    Part of it is added at each token, so that the beam keeps a rare name until it ends. Words that the graph lacks are
+    added, at the cost of spelling them. Of two phrases that overlap in part, only one gains.
     """
     return with_boosts(compiled_graph(graph), phrases).to_fsa()
 

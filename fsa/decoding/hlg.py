@@ -37,17 +37,21 @@ def compile_hlg(
     unknown_token_cost: float = UNKNOWN_TOKEN_COST,
     progress: bool = False,
 ) -> Fsa:
-    """The graph that decodes a CTC network's output into the words of a language model.
+    """The graph that `Decoder` searches: it reads a CTC network's frames, and writes the words of a language model.
 
-    Without a lexicon, words are spelled letter by letter from the tokens. Words that have no spelling
-    are skipped, with one warning. `blank` is as for `Lexicon`. With `open_vocabulary`, any other word
-    can be spelled too, for `unknown_cost` nats and `unknown_token_cost` for each token. With no `lm`,
-    every word is spelled at no cost, so that the best path is greedy decoding; if the tokens are phones,
-    the lexicon's words are equally likely instead.
+    `tokens` names the network's classes, as for `read_tokens`. `lm` is an n-gram model or its file, and `lexicon` a
+    Lexicon or its file. Without a lexicon, words are spelled letter by letter; those that cannot be are skipped, with
+    one warning. `blank` is as for `Lexicon`. With `open_vocabulary`, any other word can be spelled too, for a cost of
+    `unknown_cost`, plus `unknown_token_cost` for each token. With no `lm`, every word is spelled at no cost, so that
+    the best path is greedy decoding; if the tokens are phones, the lexicon's words are equally likely instead. With
+    `progress`, a bar on stderr shows the stages.
 
-    The result's `labels` are tokens per frame, its ragged `aux_labels` are words, `labels_sym` and
-    `aux_labels_sym` name them, and its scores are natural logs; docs/graphs.md lists the other
-    attributes. With `progress`, a bar on stderr shows the stages.
+    The result's `labels` are tokens per frame, its ragged `aux_labels` are words, `labels_sym` and `aux_labels_sym`
+    name them, and its scores are natural logs; docs/graphs.md lists the other attributes.
+
+    >>> graph = compile_hlg(["<blk>", "|", "h", "i"])
+    >>> graph.labels_sym["h"]
+    2
     """
     costs = checked_cost(unknown_cost, "unknown_cost"), checked_cost(unknown_token_cost, "unknown_token_cost")
     with progress_bar(4, disable=not progress, mininterval=0, bar_format="{desc:<18}{bar:20} {elapsed}") as bar:

@@ -20,6 +20,8 @@ def get_best_matching_stats(
     and otherwise both are 0. Returns the mean, the variance, the number of scores behind them, and the history's
     length: at most `max_order`, which is also what a match back to the start of the sentence gives. With no match,
     the mean and variance are the whole utterance's, and the other two are 0.
+
+    All four are [token]. Every token lies from `min_token` to `max_token`.
     """
     if not isinstance(tokens, RaggedTensor) or tokens.num_axes not in (2, 3):
         raise ValueError("tokens must be a RaggedTensor with 2 or 3 axes")

@@ -97,6 +97,7 @@ class Decoding:
     _index: int
 
     def __init__(self, lattice: WordLattice, rules: WordRules) -> None:
+        """A Decoder makes these, from its internal `lattice` and `rules`."""
         self._rules, self._batch, self._word_lattice = rules, None, lattice
         self.words, self._path = lattice.best_path(rules)
         self.text = " ".join(self.words)

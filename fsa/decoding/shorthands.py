@@ -27,9 +27,12 @@ def get_lattice(
     max_active_states: int = 10000,
     subsampling_factor: int = 1,
 ) -> Fsa:
-    """`intersect_dense_pruned` for [utterance][frame][class] log-probabilities and their lengths.
+    """A batch of lattices, from searching `decoding_graph` with a network's output. k2's form of
+    `intersect_dense_pruned`.
 
-    A length may pass the end by less than `subsampling_factor`.
+    `log_prob` is [utterance][frame][class] and `log_prob_len` [utterance], or they are any other form, as for
+    `dense_tot_scores`. A length may pass the end by less than `subsampling_factor`. The limits are as for
+    `intersect_dense_pruned`.
     """
     if not 1 <= subsampling_factor <= MAX_ELEMENTS:
         raise ValueError(f"subsampling_factor must be from 1 to {MAX_ELEMENTS:,}, not {subsampling_factor}")
@@ -46,13 +49,16 @@ def get_lattice(
 
 @eager
 def one_best_decoding(lattice: Fsa, use_double_scores: bool = True) -> Fsa:
-    """`shortest_path`."""
+    """The best path of each `lattice` in a batch, as a chain: k2's name for `shortest_path`.
+
+    `use_double_scores` changes nothing.
+    """
     return shortest_path(lattice, use_double_scores)
 
 
 @eager
 def get_aux_labels(best_paths: Fsa) -> list[list[int]]:
-    """The aux labels along each path of a batch, as `shortest_path` returns it, without 0 and -1."""
+    """A list of the aux labels along each of `best_paths`, a batch from `shortest_path`, without 0 and -1."""
     shape, aux_labels = best_paths._structure.batch_shape, label_attribute(best_paths, "aux_labels")
     if isinstance(aux_labels, RaggedTensor):
         shape, aux_labels = shape.compose(aux_labels.shape), aux_labels.values

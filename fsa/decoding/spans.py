@@ -13,7 +13,10 @@ Result = TypeVar("Result")
 
 @dataclass(frozen=True)
 class Span:
-    """A word or a token, from the frame `start` up to but not including `end`, with a confidence from 0 to 1."""
+    """The `text` of a word or a token, from the frame `start` up to but not including `end`.
+
+    Its `confidence` is from 0 to 1.
+    """
 
     text: str
     start: int

@@ -46,6 +46,7 @@ class DecoderStream:
         results: Callable[[Fsa, Steps], list[Decoding]],
         gate: PauseGate | None,
     ) -> None:
+        """A Decoder makes these, from its internal `search`, `graph`, `vocabulary`, `results` and `gate`."""
         self._search, self._graph, self._vocabulary, self._results = search, graph, vocabulary, results
         self._gate, self._has_frames = gate, False
         self._settled: list[str] = []

@@ -1,1 +1,1 @@
-"""Builders of graphs: topologies, language models and lexicons."""
+"""Graphs for training, and small builders."""

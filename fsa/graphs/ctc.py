@@ -22,6 +22,8 @@ def ctc_topo(max_token: int, modified: bool = False, device: torch.device | str 
 
     State i means that the last frame was token i, so the arcs number about max_token squared. The
     `modified` form has four arcs to a token, and lets equal tokens follow one another with no blank.
+
+    The result is on `device`, by default the CPU.
     """
     if (max_token := operator.index(max_token)) < 0:  # A NumPy integer would overflow in the size.
         raise ValueError(f"max_token must be 0 or more, not {max_token}")
@@ -50,11 +52,12 @@ def ctc_graph(
     *,
     blank: int = 0,
 ) -> Fsa:
-    """A batch of transducers, each from the frames that collapse to one transcript to its tokens.
+    """A batch of CTC graphs, one for each row of token ids in `symbols`. Give it to `ctc_loss` or `dense_tot_scores`.
 
-    State 2i is the blank before token i, and state 2i + 1 is that token. The `modified` form needs no
-    blank between equal tokens. Since 0 is epsilon in `aux_labels`, token 0 goes there by the number of
-    the `blank`. The default device is that of a RaggedTensor, or else the CPU.
+    Each accepts the frames that collapse to its transcript, and has the tokens as `aux_labels`. State 2i is the blank
+    before token i, and state 2i + 1 is that token. The `modified` form needs no blank between equal tokens. Since 0 is
+    epsilon in `aux_labels`, token 0 goes there by the number of the `blank`. The default `device` is that of a
+    RaggedTensor, or else the CPU.
 
     >>> ctc_graph([[5]]).labels.tolist()
     [0, 5, 0, 5, -1, 0, -1]

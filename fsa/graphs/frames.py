@@ -11,7 +11,10 @@ from ragged.launch import eager
 
 @eager
 def convert_dense_to_fsa_vec(dense_fsa_vec: NetworkOutput, lengths: Lengths | None = None) -> Fsa:
-    """For each segment, an automaton with a state for each frame, and an arc from it for each class. Differentiable."""
+    """For each utterance, an automaton with a state for each frame, and an arc from it for each class.
+
+    `dense_fsa_vec` and `lengths` are a network's output in any form, as for `dense_tot_scores`. Gradients reach it.
+    """
     dense_fsa_vec = as_dense(dense_fsa_vec, "dense_fsa_vec", lengths)
     log_probs, device = dense_fsa_vec._log_probs, dense_fsa_vec.device
     step_splits, rows = steps_of(dense_fsa_vec)

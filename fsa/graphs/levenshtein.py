@@ -26,10 +26,10 @@ def levenshtein_graph(
     ins_del_score: float = -0.501,
     device: torch.device | str | None = None,
 ) -> Fsa:
-    """A batch of graphs for `levenshtein_alignment`, from rows of symbols above 0.
+    """A batch of graphs for `levenshtein_alignment`, on `device`, from rows of `symbols` above 0.
 
-    At each position, a graph may stay, skip its symbol or match it. An `ins_del_score` just below
-    -0.5 breaks ties in favour of substitutions.
+    At each position, a graph may stay, skip its symbol or match it. An `ins_del_score` just below -0.5 breaks ties in
+    favour of substitutions.
     """
     rows, _ = label_rows(symbols, device, "symbols")
     if (rows.values <= 0).any():
@@ -56,10 +56,11 @@ def levenshtein_graph(
 
 @eager
 def levenshtein_alignment(refs: Fsa, hyps: Fsa, hyp_to_ref_map: Tensor, sorted_match_ref: bool = False) -> Fsa:
-    """For each of `hyps`, a chain with an arc for each edit or match, whose total is minus the edit distance.
+    """For each `hyps[i]`, a chain of its edits and matches against `refs[hyp_to_ref_map[i]]`.
 
-    Both inputs come from `levenshtein_graph`. The chain's `ref_labels` and `hyp_labels` hold the symbols,
-    with 0 for an insertion or a deletion. As in k2, `hyps.aux_labels` is renamed `hyp_labels` in place.
+    Both inputs come from `levenshtein_graph`. A chain's total is minus the edit distance. Its `ref_labels` and
+    `hyp_labels` hold the symbols, with 0 for an insertion or a deletion. As in k2, `hyps.aux_labels` is renamed
+    `hyp_labels` in place. `sorted_match_ref` makes no difference.
     """
     if hasattr(hyps, "aux_labels") and hyps is not refs:
         hyps.rename_tensor_attribute_("aux_labels", "hyp_labels")

@@ -7,7 +7,7 @@ from typing import Any
 import torch
 
 from fsa.algorithms.self_loops import add_epsilon_self_loops
-from fsa.algorithms.shortest_path import chains
+from fsa.algorithms.shortest_path import chain_acceptors, with_final_labels
 from fsa.core.attribute_store import label_attribute
 from fsa.core.columns import from_columns
 from fsa.core.fsa import Fsa, assemble
@@ -30,33 +30,30 @@ def label_rows(labels: Any, device: torch.device | str | None, name: str) -> tup
     return RaggedTensor(rows.shape, as_ints(rows.values, name)).to(device), batched
 
 
-def _with_final_labels(rows: RaggedTensor) -> torch.Tensor:
-    labels = rows.values.new_full((rows.numel() + rows.dim0,), -1)
-    labels[count_up(rows.numel(), rows.device) + rows.shape.row_ids(1)] = rows.values
-    return labels
-
-
 @eager
 def linear_fsa(labels: Sequence[Any] | RaggedTensor, device: torch.device | str | None = None) -> Fsa:
-    """The acceptor of one sequence of labels, or a batch of them for nested lists or a RaggedTensor."""
+    """The acceptor of one sequence of `labels`, or a batch of them for nested lists or a RaggedTensor.
+
+    Scores are 0. The default `device` is that of a RaggedTensor, or else the CPU.
+    """
     rows, batched = label_rows(labels, device, "labels")
     if (negative := rows.values < 0).any():
         raise ValueError(f"labels must be 0 or more, but one is {rows.values[first_true(negative)]}")
-    structure = chains(rows.shape.row_splits(1).diff() + 1)
-    if not batched:
-        structure = Structure.of(None, structure.arc_splits, structure.dests)
-    scores = torch.zeros(structure.num_arcs, dtype=torch.float32, device=rows.device)
-    return assemble(structure, _with_final_labels(rows), {"scores": scores}, {})
+    batch = chain_acceptors(rows)
+    if batched:
+        return batch
+    single = Structure.of(None, batch._structure.arc_splits, batch._structure.dests)
+    return assemble(single, batch.labels, {"scores": batch.scores}, {})
 
 
 @eager
 def linear_fst(labels: Sequence[Any], aux_labels: Sequence[Any]) -> Fsa:
-    """`linear_fsa`, with an aux label for each label."""
+    """The transducer from one sequence of `labels` to as many `aux_labels`, or a batch of them for nested lists."""
     fst = linear_fsa(labels)
     rows, _ = label_rows(aux_labels, fst.device, "aux_labels")
     if not torch.equal(rows.shape.row_splits(1).diff() + 2, fst._structure.state_splits.diff()):
         raise ValueError("labels and aux_labels must have the same lengths")
-    fst.aux_labels = _with_final_labels(rows)
+    fst.aux_labels = with_final_labels(rows)
     return fst
 
 
@@ -73,15 +70,16 @@ def _without_epsilons(fsas: Fsa) -> Fsa:
 
 @eager
 def linear_fsa_with_self_loops(fsas: Fsa) -> Fsa:
-    """The labels of linear automata, without epsilons, and with an epsilon self-loop at each state. Scores are 0."""
+    """The labels of the chains `fsas`, without epsilons, and with an epsilon self-loop at each state. Scores are 0."""
     return add_epsilon_self_loops(_without_epsilons(fsas))
 
 
 @eager
 def linear_fst_with_self_loops(fsts: Fsa) -> Fsa:
-    """`linear_fsa_with_self_loops` that keeps scores, with their gradients, and `aux_labels`, which turn ragged.
+    """The chains `fsts` without epsilons, and with an epsilon self-loop at each state.
 
-    Those of an epsilon go to the next arc that stays. Other attributes are dropped.
+    Scores stay, with their gradients, and so do `aux_labels`, which turn ragged. Those of an epsilon go to the next arc
+    that stays. Other attributes are dropped.
     """
     result, aux_labels = _without_epsilons(fsts), label_attribute(fsts, "aux_labels")
     rows = (
@@ -98,7 +96,7 @@ def linear_fst_with_self_loops(fsts: Fsa) -> Fsa:
 
 @eager
 def trivial_graph(max_token: int, device: torch.device | str | None = None) -> Fsa:
-    """A transducer that copies any sequence of the tokens 1 to `max_token`."""
+    """A transducer on `device` that copies any sequence of the tokens 1 to `max_token`."""
     if operator.index(max_token) < 0:
         raise ValueError(f"max_token must be 0 or more, not {max_token}")
     labels = count_up(check_size(max_token + 1, "arcs"), torch.device(device or "cpu")) + 1

@@ -24,9 +24,9 @@ def _below(limit: int) -> int:
 
 @eager
 def random_fsa(acyclic: bool = True, max_symbol: int = 50, min_num_arcs: int = 0, max_num_arcs: int = 1000) -> Fsa:
-    """An automaton with labels from 0 to `max_symbol` and scores from 0 to 10. It need not have a path.
+    """A random automaton with labels from 0 to `max_symbol` and scores from 0 to 10. It need not have a path.
 
-    It seldom has many more arcs than `min_num_arcs`. With `acyclic`, it is top-sorted too.
+    It has up to `max_num_arcs` arcs, but seldom many more than `min_num_arcs`. With `acyclic`, it is top-sorted too.
     """
     if not 0 <= max_symbol < 2**31:
         raise ValueError(f"max_symbol must be a label, 0 or more, not {max_symbol}")
@@ -50,6 +50,6 @@ def random_fsa_vec(
     min_num_arcs: int = 0,
     max_num_arcs: int = 1000,
 ) -> Fsa:
-    """A batch of `random_fsa`."""
+    """A batch of `min_num_fsas` to `max_num_fsas` random automata, each as for `random_fsa`."""
     count = min_num_fsas + _below(_num_choices(min_num_fsas, max_num_fsas, "num_fsas"))
     return create_fsa_vec([random_fsa(acyclic, max_symbol, min_num_arcs, max_num_arcs) for _ in range(count)])

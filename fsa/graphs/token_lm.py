@@ -27,10 +27,11 @@ History = tuple[int, ...]
 def estimate_token_lm(
     transcripts: Transcripts, topology: Topology, *, order: int = 2, lexicon: Lexicon | None = None
 ) -> Fsa:
-    """The maximum-likelihood n-gram model of the tokens of some transcripts, as an acceptor.
+    """The maximum-likelihood n-gram model, of this `order`, of the tokens of `transcripts`, as an acceptor.
 
-    Alternative spellings share their place's count by their probabilities. There is no smoothing, which keeps
-    the denominator small: a transcript with an n-gram that is not among these has no path.
+    `transcripts`, `topology` and `lexicon` are as for `numerator_graphs`. Alternative spellings share their place's
+    count by their probabilities. There is no smoothing, which keeps the denominator small: a transcript with an n-gram
+    that is not among these has no path.
     """
     if operator.index(order) < 1:
         raise ValueError(f"order must be 1 or more, not {order}")
@@ -80,10 +81,10 @@ def _count(
 
 @eager
 def token_lm(lm: NgramModel, tokens: Tokens, *, blank: int | str | None = None) -> Fsa:
-    """A back-off model whose words are tokens, as an acceptor that gives each sentence its true probability.
+    """The back-off model `lm`, whose words are `tokens`, as an acceptor that gives each sentence its true probability.
 
-    Backing off is worked out ahead, so every history has an arc for every token of the model. The `blank` is
-    found as by `Lexicon`. Label 0 is epsilon, so if the blank is not token 0, the two trade ids.
+    Backing off is worked out ahead, so every history has an arc for every token of the model. The `blank` is found as
+    by `Lexicon`. Label 0 is epsilon, so if the blank is not token 0, the two trade ids.
     """
     tokens = read_tokens(tokens)
     if blank := Alphabet(tokens, blank, None).blank:

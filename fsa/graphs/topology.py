@@ -31,18 +31,21 @@ class _Arcs(NamedTuple):
 
 @dataclass(frozen=True)
 class Topology:
-    """How tokens become a class at each frame.
+    """How tokens become a class at each frame. `kind` is one of these:
 
-    ==============  ==========================================================================
-    ctc             Classes 0 to `max_token` are the tokens and the `blank`. A token lasts one
-                    frame or more, blanks come anywhere, and one must part equal tokens.
-    modified_ctc    The same, but equal tokens need no blank.
-    compact_ctc     The paths of modified_ctc, with arcs linear in the number of tokens.
-    hmm             Token k, from 1 to `max_token`, is class k - 1 for one frame or more.
-    two_state_hmm   Token k is class 2k - 2 for one frame, and then class 2k - 1 for any number.
-    ==============  ==========================================================================
+        ==============  ======================================================================
+        ctc             Classes 0 to `max_token` are the tokens and the `blank`. A token lasts
+                        one frame or more, blanks come anywhere, and one parts equal tokens.
+        modified_ctc    The same, but equal tokens need no blank.
+        compact_ctc     The paths of modified_ctc, with arcs linear in the number of tokens.
+        hmm             Token k, from 1 to `max_token`, is class k - 1 for one frame or more.
+        two_state_hmm   Token k is class 2k - 2 for a frame, then class 2k - 1 for any number.
+        ==============  ======================================================================
 
     In graphs over tokens 0 is epsilon, so where the blank is another class, token 0 goes by its number.
+
+    >>> Topology("ctc", max_token=5).num_classes, Topology("two_state_hmm", max_token=5).num_classes
+    (6, 10)
     """
 
     kind: str
@@ -64,7 +67,7 @@ class Topology:
     @staticmethod
     @checked
     def for_lexicon(kind: str, lexicon: Lexicon) -> "Topology":
-        """The topology of a lexicon's tokens and blank. Marks such as #0 are not tokens."""
+        """The topology of this `kind` for the tokens and blank of `lexicon`. Marks such as #0 are not tokens."""
         ids = [i for i, name in lexicon.tokens._id2sym.items() if not DISAMBIGUATION_MARK.fullmatch(str(name))]
         return Topology(kind, max([*ids, lexicon.blank]), lexicon.blank if kind in CTC_KINDS else 0)
 

@@ -23,14 +23,15 @@ def numerator_graphs(
     lm: Fsa | None = None,
     device: torch.device | str | None = None,
 ) -> Fsa:
-    """A batch of graphs, each of the frame sequences that say one transcript, scored by the token model `lm`.
+    """A batch of graphs, each of the frame sequences that say one of `transcripts`, scored by the token model `lm`.
 
-    A transcript is a string of words, or a list of items. An item is a token id; a word of the `lexicon`;
-    `...`, for any tokens or none; or a set of alternatives, each a token, a string of words or a tuple of
-    items, where an empty one makes the place optional. A word has the lexicon's separator after it, and
-    the probability of its spelling. The lexicon's silence is optional at the start and after each word. A token
-    sequence counts once, by the best of the ways that the transcript allows it. The default device is that of
-    `lm`, or else the CPU.
+    A transcript is a string of words, or a list of items. An item is a token id; a word of the `lexicon`; `...`, for
+    any tokens or none; or a set of alternatives, each a token, a string of words or a tuple of items, where an empty
+    one makes the place optional. A word has the lexicon's separator after it, and the probability of its spelling. The
+    lexicon's silence is optional at the start and after each word. A token sequence counts once, by the best of the
+    ways that the transcript allows it.
+
+    The `topology` turns tokens into frames. The default `device` is that of `lm`, or else the CPU.
 
     >>> topology = Topology("ctc", max_token=5)
     >>> numerator_graphs([[1, {2, (3, 4)}], [..., 5]], topology).shape
@@ -45,9 +46,16 @@ def numerator_graphs(
 
 @eager
 def denominator_graph(topology: Topology, *, lm: Fsa | None = None, device: torch.device | str | None = None) -> Fsa:
-    """The graph of all frame sequences, scored by the token model `lm`.
+    """The graph of all the frame sequences of `topology`, scored by the token model `lm`, for `mmi_loss`.
 
-    With no model it is the bare topology: a transducer from frames to tokens, like `ctc_topo`.
+    With no model it is the bare topology: a transducer from frames to tokens, like `ctc_topo`. The default `device` is
+    that of `lm`, or else the CPU.
+
+    >>> import fsa
+    >>> topology = Topology("ctc", max_token=2)
+    >>> graph = denominator_graph(topology, lm=fsa.estimate_token_lm([[1, 2], [2]], topology))
+    >>> sorted(set(graph.labels.tolist()))
+    [-1, 0, 1, 2]
     """
     if lm is None:
         check_size(topology.max_token * (4 if topology.kind == "compact_ctc" else topology.max_token + 4), "arcs")

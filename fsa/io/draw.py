@@ -74,10 +74,10 @@ def _edges(fsa: Fsa, highlight: str | None) -> list[dict[str, str]]:
 
 @eager
 def to_dot(fsa: Fsa, title: str | None = None, highlight: str | None = None) -> graphviz.Digraph:
-    """One automaton as a Graphviz graph, with arcs marked `label:aux_label/score`. States without arcs are left out.
+    """One automaton, `fsa`, as a Graphviz graph under `title`, with arcs marked `label:aux_label/score`.
 
-    `highlight="best"` draws the best path in red. With `"posteriors"`, each arc shows the probability that a path
-    takes it, and is thicker and redder the higher that is.
+    States without arcs are left out. `highlight="best"` draws the best path in red. With `"posteriors"`, each arc shows
+    the probability that a path takes it, and is thicker and redder the higher that is.
     """
     import graphviz
 

@@ -106,10 +106,10 @@ def _parse(data: bytes) -> Fsa:
 
 @eager
 def read_openfst(path: FilePath, acceptor: bool = False) -> Fsa:
-    """Read a vector or const FST with standard or log arcs, plain or gzipped, as `Fsa.from_openfst` reads its text.
+    """The automaton in OpenFst's binary file at `path`, as `Fsa.from_openfst` would read its text.
 
-    Embedded symbol tables become `labels_sym` and `aux_labels_sym`. With `acceptor`, output labels must equal
-    input labels, and are left out.
+    It may be a vector or const FST with standard or log arcs, plain or gzipped. Embedded symbol tables become
+    `labels_sym` and `aux_labels_sym`. With `acceptor`, output labels must equal input labels, and are left out.
     """
     data = read_bytes(path)
     with naming(path):
@@ -162,10 +162,11 @@ def _write_const(file: BinaryIO, fst: OpenFstArcs) -> None:
 
 @eager
 def write_openfst(fsa: Fsa, path: FilePath, fst_type: str = "vector", arc_type: str = "standard") -> None:
-    """Write one automaton and its symbol tables as an OpenFst binary file, which appears whole or not at all.
+    """Write `fsa` and its symbol tables to `path` as an OpenFst binary file, which appears whole or not at all.
 
-    Scores are negated into costs. An arc with several ragged `aux_labels` becomes a chain, with its label and
-    score on the first link. Other attributes are left out.
+    `fst_type` is "vector" or "const", and `arc_type` "standard" or "log". Scores are negated into costs. An arc with
+    several ragged `aux_labels` becomes a chain, with its label and score on the first link. Other attributes are left
+    out.
     """
     for name, given, known in (("fst_type", fst_type, FST_TYPES), ("arc_type", arc_type, ARC_TYPES)):
         if given not in known:

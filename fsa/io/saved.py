@@ -92,9 +92,15 @@ def _assembled(shape: RaggedShape, dests: Tensor, labels: Tensor, attributes: di
 
 @eager
 def save(fsa: Fsa, path: FilePath, format: str = FORMAT) -> None:
-    """Write an automaton or a batch with all its attributes. The file appears whole or not at all.
+    """Write `fsa`, an automaton or a batch, to `path` with all its attributes. The file appears whole or not at all.
 
     With `format="k2"`, k2 can read it, by `k2.Fsa.from_dict(torch.load(path))`.
+
+    >>> import fsa, pathlib, tempfile
+    >>> with tempfile.TemporaryDirectory() as folder:
+    ...     save(fsa.linear_fsa([7, 8]), f"{folder}/graph.fsa")
+    ...     [file.name for file in pathlib.Path(folder).iterdir()]
+    ['graph.fsa']
     """
     if format not in (FORMAT, "k2"):
         raise ValueError(f"format must be {FORMAT!r} or 'k2', not {format!r}")
@@ -123,7 +129,16 @@ def binary_format(path: FilePath) -> str | None:
 
 @eager
 def load(path: FilePath) -> Fsa:
-    """Read onto the CPU what `save` wrote, a `torch.save` of k2's or our `as_dict`, or an OpenFst binary file."""
+    """The automaton or batch in the file at `path`, on the CPU.
+
+    That is what `save` wrote, a `torch.save` of k2's or our `as_dict`, or an OpenFst binary file.
+
+    >>> import fsa, tempfile
+    >>> with tempfile.TemporaryDirectory() as folder:
+    ...     save(fsa.linear_fsa([7, 8]), f"{folder}/graph.fsa")
+    ...     load(f"{folder}/graph.fsa")
+    <Fsa: 4 states, 3 arcs>
+    """
     if binary_format(path) == "openfst":
         return openfst.read_openfst(path)
     with naming(path), open(path, "rb") as file:

@@ -110,7 +110,11 @@ def _write(fsa: Fsa, openfst: bool, names: Sequence[str], exact: bool = False) -
 
 @eager
 def to_str(fsa: Fsa, openfst: bool = False) -> str:
-    """The text of one automaton: its int32 attributes in order of name, then its ragged ones, then scores."""
+    """The text of one automaton, `fsa`, with a line for each arc, as `Fsa.from_str` reads it.
+
+    After the label come its int32 attributes in order of name, then its ragged ones, then the score. With `openfst`,
+    scores are negated into costs.
+    """
     columns = sorted(item for item in fsa.named_tensor_attr() if item[1].dtype == torch.int32)
     plain = [name for name, value in columns if isinstance(value, Tensor) and value.ndim == 1]
     listed = [name for name, value in columns if isinstance(value, RaggedTensor) and value.num_axes == 2]
@@ -119,7 +123,7 @@ def to_str(fsa: Fsa, openfst: bool = False) -> str:
 
 @eager
 def to_str_simple(fsa: Fsa, openfst: bool = False) -> str:
-    """`to_str` with no attribute but plain `aux_labels`."""
+    """The text of `fsa` with no attribute but plain `aux_labels`; otherwise as for `to_str`."""
     return _write(fsa, openfst, ["aux_labels"] if isinstance(getattr(fsa, "aux_labels", None), Tensor) else [])
 
 
@@ -144,9 +148,10 @@ def _spelled(labels: NDArray[np.int32], table: Any, name: str) -> list[Any]:
 
 @eager
 def to_openfst(fsa: Fsa, symbols: bool = False) -> str:
-    """The OpenFst text of what `write_openfst` would write, with costs in full. An acceptor has one label to a line.
+    """The OpenFst text of what `write_openfst` would write for `fsa`, with costs in full.
 
-    With `symbols`, labels are spelled by `labels_sym` and `aux_labels_sym`, where the automaton has them.
+    An acceptor has one label to a line. With `symbols`, labels are spelled by `labels_sym` and `aux_labels_sym`, where
+    the automaton has them.
     """
     fst = openfst_arcs(fsa)
     sides = {"label": "labels_sym", **({"aux_label": "aux_labels_sym"} if "aux_labels" in fsa._tensor_attr else {})}

@@ -28,15 +28,22 @@ def ctc_loss(
     lengths: Lengths | None = None,
     zero_infinity: bool = False,
 ) -> Tensor:
-    """Minus `dense_tot_scores`, reduced. It is float32, or float64 if the network's output is.
+    """The CTC loss over any graphs: minus `dense_tot_scores`. It is float32, or float64 if the network's output is.
 
-    The total is exact, so `output_beam` and `use_double_scores` change nothing. The "mean" divides each
-    loss by its entry of `target_lengths`, or by 1 if that is 0, and averages. An utterance with no path
-    has a zero gradient, and a loss of inf, or 0 with `zero_infinity`.
+    `decoding_graph` has a graph for each utterance, as from `ctc_graph`. `dense_fsa_vec` and `lengths` are the
+    network's log-probabilities in any form, as for `dense_tot_scores`. `reduction` is "sum", "none" or "mean", which
+    divides each loss by its entry of `target_lengths`, or by 1 if that is 0, and averages. An utterance with no path
+    has a zero gradient, and a loss of inf, or 0 with `zero_infinity`. The total is exact, so `output_beam` and
+    `use_double_scores` change nothing.
 
-    A positive `delay_penalty` favours early tokens: one that begins at frame t of T gains
-    `delay_penalty * (T // 2 - t)`. Tokens begin on the arcs that are neither blank nor marked in the graph's
-    `_is_repeat_token_`; or, if it has no such attribute, on those with an aux label.
+    A positive `delay_penalty` favours early tokens: one that begins at frame t of T gains `delay_penalty * (T // 2 -
+    t)`. Tokens begin on the arcs that are neither blank nor marked in the graph's `_is_repeat_token_`; or, if it has no
+    such attribute, on those with an aux label.
+
+    >>> import fsa
+    >>> coin_tosses = torch.full((1, 3, 2), 0.5).log()  # [utterance][frame][class]
+    >>> ctc_loss(fsa.ctc_graph([[1]]), coin_tosses, lengths=[3])  # -log(6 / 8)
+    tensor(0.2877)
     """
     check_reduction(reduction)
     checked_beam(output_beam, "output_beam")
@@ -76,7 +83,7 @@ def _token_starts(graph: Fsa) -> Tensor:
 
 
 class CtcLoss(torch.nn.Module):
-    """`ctc_loss` as a module."""
+    """The CTC loss as a module. Its options are those of `ctc_loss`."""
 
     @checked
     def __init__(
@@ -101,5 +108,6 @@ class CtcLoss(torch.nn.Module):
         *,
         lengths: Lengths | None = None,
     ) -> Tensor:
+        """The loss of a batch, with arguments as for `ctc_loss`."""
         options = self.output_beam, delay_penalty, self.reduction, self.use_double_scores, target_lengths
         return ctc_loss(decoding_graph, dense_fsa_vec, *options, lengths=lengths, zero_infinity=self.zero_infinity)

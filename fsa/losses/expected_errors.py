@@ -1,17 +1,17 @@
 """Losses that count the errors of a lattice's paths, each weighted by its probability."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Literal, overload
 
 import torch
 from torch import Tensor
 
 from fsa.algorithms.expectation import expected_cost
 from fsa.algorithms.levels import levels_of
+from fsa.algorithms.nbest import Nbest
 from fsa.core.fsa import Fsa
 from fsa.graphs.levenshtein import levenshtein_alignment, levenshtein_graph
 from fsa.graphs.linear import label_rows
-from fsa.losses.nbest import Nbest
 from fsa.losses.reduction import check_reduction, reduced
 from ragged import RaggedTensor
 from ragged.arguments import checked
@@ -31,6 +31,26 @@ def _references(rows: Rows, lattice: Fsa, name: str) -> RaggedTensor:
     return references
 
 
+@overload
+def mwer_loss(
+    lattice: Fsa,
+    ref_texts: Rows,
+    nbest_scale: float = ...,
+    num_paths: int = ...,
+    temperature: float = ...,
+    use_double_scores: bool = ...,
+    reduction: Literal["sum", "mean"] = ...,
+) -> Tensor: ...
+@overload
+def mwer_loss(
+    lattice: Fsa,
+    ref_texts: Rows,
+    nbest_scale: float = ...,
+    num_paths: int = ...,
+    temperature: float = ...,
+    use_double_scores: bool = ...,
+    reduction: str = ...,
+) -> Tensor | RaggedTensor: ...
 @eager
 def mwer_loss(
     lattice: Fsa,
@@ -40,11 +60,13 @@ def mwer_loss(
     temperature: float = 1.0,
     use_double_scores: bool = True,
     reduction: str = "sum",
-) -> Any:
-    """The expected word errors among the paths of `Nbest.from_lattice`, with their scores divided by `temperature`.
+) -> Tensor | RaggedTensor:
+    """The expected word errors of each `lattice` against its row of word ids in `ref_texts`, over a list of paths.
 
-    Each path contributes its edit distance from the reference, times its share of the list's probability.
-    A `reduction` of "none" gives these as [utterance][path], and "mean" averages them over all paths.
+    The paths are drawn by `num_paths`, `nbest_scale` and `use_double_scores`, as for `Nbest.from_lattice`. Each
+    contributes its edit distance from the reference, times its share of the list's probability, with scores divided by
+    `temperature`. A `reduction` of "none" gives these as a RaggedTensor [utterance][path], "sum" adds them, and "mean"
+    averages them over all paths.
     """
     check_reduction(reduction)
     if not temperature > 0:
@@ -62,7 +84,7 @@ def mwer_loss(
 
 
 class MWERLoss(torch.nn.Module):
-    """`mwer_loss` as a module."""
+    """The minimum word error rate loss as a module. Its options are those of `mwer_loss`."""
 
     @checked
     def __init__(self, temperature: float = 1.0, use_double_scores: bool = True, reduction: str = "sum") -> None:
@@ -70,7 +92,8 @@ class MWERLoss(torch.nn.Module):
         check_reduction(reduction)
         self.temperature, self.use_double_scores, self.reduction = temperature, use_double_scores, reduction
 
-    def forward(self, lattice: Fsa, ref_texts: Rows, nbest_scale: float, num_paths: int) -> Any:
+    def forward(self, lattice: Fsa, ref_texts: Rows, nbest_scale: float, num_paths: int) -> Tensor | RaggedTensor:
+        """The loss of a batch, with arguments as for `mwer_loss`."""
         options = self.temperature, self.use_double_scores, self.reduction
         return mwer_loss(lattice, ref_texts, nbest_scale, num_paths, *options)
 
@@ -83,6 +106,8 @@ def expected_error_loss(
 
     `lattices` come from a dense intersection, and `alignments` has a label for each of their frames. It is compared
     with the arcs' `labels`, or with another integer `attribute`, such as phones. A lattice with no path gives 0.
+
+    `reduction` is "sum", "mean" or "none", over utterances.
     """
     check_reduction(reduction)
     structure, references = lattices._structure, _references(alignments, lattices, "alignments")

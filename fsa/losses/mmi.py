@@ -23,11 +23,18 @@ def mmi_loss(
     reduction: str = "sum",
     zero_infinity: bool = False,
 ) -> Tensor:
-    """`den_scale` times the denominator's `dense_tot_scores`, less the numerator's, reduced over utterances.
+    """The lattice-free MMI loss: `den_scale` times the total of `den_graph`, less that of each of `num_graphs`.
 
-    One denominator serves the whole batch. The result is float32, or float64 if the network's output is.
-    An utterance with no path through either graph has a zero gradient, and a loss of inf, or 0 with
-    `zero_infinity`.
+    They come from `denominator_graph` and `numerator_graphs`. `dense` and `lengths` are the network's output in any
+    form, as for `dense_tot_scores`. `reduction` is "sum", "mean" or "none", over utterances. The result is float32, or
+    float64 if the network's output is. An utterance with no path through either graph has a zero gradient, and a loss
+    of inf, or 0 with `zero_infinity`.
+
+    >>> import fsa, torch
+    >>> topology = fsa.Topology("ctc", max_token=1)
+    >>> graphs = fsa.numerator_graphs([[1]], topology), fsa.denominator_graph(topology)
+    >>> mmi_loss(*graphs, torch.zeros(1, 3, 2), [3])  # Six of the eight sequences say it.
+    tensor(0.2877)
     """
     check_reduction(reduction)
     if not math.isfinite(den_scale):

@@ -77,35 +77,41 @@ def _swoosh(x: Tensor, curve: _Curve, dropout_prob: float = 0.0) -> Tensor:
 
 @eager
 def swoosh_l(x: Tensor, dropout_prob: float = 0.0) -> Tensor:
-    """softplus(x - 4) - 0.08 x - 0.035. Dropout follows only if `x` requires a gradient."""
+    """Zipformer's activation softplus(x - 4) - 0.08 x - 0.035, of each element of `x`.
+
+    Dropout of `dropout_prob` follows only if `x` requires a gradient.
+    """
     return _swoosh(x, _LEFT, dropout_prob)
 
 
 @eager
 def swoosh_r(x: Tensor, dropout_prob: float = 0.0) -> Tensor:
-    """softplus(x - 1) - 0.08 x - 0.313261687. Dropout follows only if `x` requires a gradient."""
+    """Zipformer's activation softplus(x - 1) - 0.08 x - 0.313261687, of each element of `x`.
+
+    Dropout of `dropout_prob` follows only if `x` requires a gradient.
+    """
     return _swoosh(x, _RIGHT, dropout_prob)
 
 
 @eager
 def swoosh_l_forward(x: Tensor) -> Tensor:
-    """`swoosh_l` without dropout."""
+    """`swoosh_l` of `x`, without dropout."""
     return _swoosh(x, _LEFT)
 
 
 @eager
 def swoosh_r_forward(x: Tensor) -> Tensor:
-    """`swoosh_r` without dropout."""
+    """`swoosh_r` of `x`, without dropout."""
     return _swoosh(x, _RIGHT)
 
 
 @eager
 def swoosh_l_forward_and_deriv(x: Tensor) -> tuple[Tensor, Tensor]:
-    """`swoosh_l` and its derivative, outside autograd: for use in a backward pass of your own."""
+    """`swoosh_l` of `x` and its derivative, outside autograd: for use in a backward pass of your own."""
     return _with_slopes(x, _LEFT)
 
 
 @eager
 def swoosh_r_forward_and_deriv(x: Tensor) -> tuple[Tensor, Tensor]:
-    """`swoosh_r` and its derivative, outside autograd: for use in a backward pass of your own."""
+    """`swoosh_r` of `x` and its derivative, outside autograd: for use in a backward pass of your own."""
     return _with_slopes(x, _RIGHT)

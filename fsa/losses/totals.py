@@ -21,17 +21,21 @@ def dense_tot_scores(
 ) -> Tensor:
     """[utterance] the float64 total of the paths through its graph that read one label at each frame.
 
-    This is `intersect_dense` with no beam and then `get_tot_scores`, but it builds no lattice: time is
-    O(frames * arcs). `dense` is a DenseFsaVec, a `(log_probs, lengths)` pair or a RaggedTensor. There is
-    one graph for each utterance, or one for all; or with `a_to_b_map`, graph i reads utterance
-    `a_to_b_map[i]` and there is a total for each graph. Gradients reach the frames and `graphs.scores`.
+    A path scores its arcs, plus the network's output for each label that it reads. The total is their log-sum, or
+    without `log_semiring` their maximum. No lattice is built, and time is O(frames * arcs). Gradients reach the frames
+    and `graphs.scores`.
 
-    With no path the total is -inf and the gradient zero. NaN or +inf, in the graph's scores or in a class
-    that it uses, makes that utterance's total NaN.
+    `dense` is the output in any form: a padded [utterance][frame][class] tensor, with its `lengths` as a tensor or a
+    list; those two as a pair; a RaggedTensor [utterance][frame] of class vectors; a list of [frame][class] tensors or
+    NumPy arrays; or a DenseFsaVec. `graphs` has one graph for each utterance, or one for all; or with `a_to_b_map`,
+    graph i reads utterance `a_to_b_map[i]` and there is a total for each graph.
+
+    With no path the total is -inf and the gradient zero. NaN or +inf, in the graph's scores or in a class that it uses,
+    makes that utterance's total NaN.
 
     >>> import torch, fsa
     >>> coin_tosses = torch.full((1, 3, 2), 0.5).log()
-    >>> dense_tot_scores(fsa.ctc_graph([[1]]), (coin_tosses, [3])).exp()  # Six of the eight.
+    >>> dense_tot_scores(fsa.ctc_graph([[1]]), coin_tosses, [3]).exp()  # Six of the eight.
     tensor([0.7500], dtype=torch.float64)
     """
     utterances = Utterances(graphs, as_dense(dense, "dense", lengths), a_to_b_map, names=("graphs", "dense"))

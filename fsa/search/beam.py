@@ -36,13 +36,16 @@ def intersect_dense_pruned(
     *,
     lengths: Lengths | None = None,
 ) -> Fsa:
-    """For each segment, a lattice of the searched arcs on a path within `output_beam` of the best. Differentiable.
+    """Search the graphs `a_fsas` with a network's output, and return a lattice for each utterance. Differentiable.
 
+    `b_fsas` and `lengths` are the output in any form, as for `dense_tot_scores`. One graph may serve all utterances.
     After each frame the search keeps the states within `search_beam` of the best one. It widens to keep
-    `min_active_states` and narrows towards `max_active_states`; docs/automata.md has the rules.
-    One graph may serve all segments. Where no surviving state has a final arc the lattice is empty;
-    with `allow_partial`, they are all given one instead. A lattice does not depend on the rest of its
-    batch or on the threads. The attribute names are as for `intersect_dense`.
+    `min_active_states` and narrows towards `max_active_states`; docs/automata.md has the rules. A lattice holds the
+    searched arcs that are on a path within `output_beam` of the best.
+
+    Where no surviving state has a final arc the lattice is empty; with `allow_partial`, they are all given one instead.
+    A lattice does not depend on the rest of its batch or on the threads. `frame_idx_name` and `seqframe_idx_name` are
+    as for `intersect_dense`.
     """
     b_fsas = as_dense(b_fsas, "b_fsas", lengths)
     search = BeamSearch(a_fsas, search_beam, output_beam, min_active_states, max_active_states, allow_partial)

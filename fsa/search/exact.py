@@ -33,13 +33,15 @@ def intersect_dense(
     *,
     lengths: Lengths | None = None,
 ) -> Fsa:
-    """For each segment, a lattice of every arc on a path within `output_beam` of the best. Differentiable.
+    """For each utterance, a lattice of every arc on a path within `output_beam` of the best. Differentiable.
 
-    Label 0 is an ordinary symbol, the blank. One graph may serve all segments; or there is one for each;
-    or graph i meets segment `a_to_b_map[i]`. This takes 16 bytes for each frame and graph state, so
-    large graphs want `intersect_dense_pruned`. A lattice past `max_states` or `max_arcs` has its beam
-    narrowed, with a warning. `frame_idx_name` and `seqframe_idx_name` name attributes to hold each
-    arc's frame within its segment, and its row of `b_fsas.scores`.
+    A path goes through one of the graphs `a_fsas`, and reads a label at each frame of `b_fsas`. That and `lengths` are
+    a network's output in any form, as for `dense_tot_scores`. Label 0 is an ordinary symbol, the blank. One graph may
+    serve all utterances; or there is one for each; or graph i meets utterance `a_to_b_map[i]`.
+
+    This takes 16 bytes for each frame and graph state, so large graphs want `intersect_dense_pruned`. A lattice past
+    `max_states` or `max_arcs` has its beam narrowed, with a warning. `frame_idx_name` and `seqframe_idx_name` name
+    attributes to hold each arc's frame within its utterance, and its row of `DenseFsaVec.scores`.
     """
     if min(max_states, max_arcs) < 0:
         raise ValueError(f"max_states and max_arcs must be 0 or more, not {max_states} and {max_arcs}")

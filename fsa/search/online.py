@@ -28,9 +28,10 @@ class DecodeStateInfo:
 
 
 class OnlineDenseIntersecter:
-    """`intersect_dense_pruned` for a batch of streams, a chunk at a time.
+    """The beam search of `decoding_graph` for a batch of streams, a chunk at a time.
 
-    It holds nothing of the streams, so each call may take any of them, in any order and number.
+    The limits are as for `intersect_dense_pruned`. It holds nothing of the streams, so each call may take any of them,
+    in any order and number, whatever `num_streams` is.
     """
 
     @eager
@@ -52,6 +53,7 @@ class OnlineDenseIntersecter:
 
     @property
     def num_streams(self) -> int:
+        """The number given to the constructor. It limits nothing."""
         return self._num_streams
 
     @eager
@@ -62,9 +64,10 @@ class OnlineDenseIntersecter:
         *,
         lengths: Lengths | None = None,
     ) -> tuple[Fsa, list[DecodeStateInfo]]:
-        """Each stream's lattice of all its frames so far, and its new state. None starts a stream.
+        """Read a chunk of each stream, and return their lattices of all frames so far, and their new states.
 
-        Segment i of `dense_fsas` continues `decode_states[i]`. No gradient reaches the frames.
+        `dense_fsas` and `lengths` are the chunks in any form, as for `dense_tot_scores`. Chunk i continues
+        `decode_states[i]`, where None starts a stream. No gradient reaches the frames.
         """
         dense_fsas = as_dense(dense_fsas, "dense_fsas", lengths)
         pasts, chunked = self._checked(decode_states, dense_fsas.dim0()), self._chunked

@@ -22,10 +22,11 @@ _PIECE_FRAMES, _STEPS_KEPT, _LINKS_KEPT = 16, 128, 1 << 16
 
 
 class SearchStream:
-    """`intersect_dense_pruned` with `allow_partial`, at a cost per chunk that does not grow with the stream.
+    """The beam search of one utterance through `graph`, at a cost per chunk that does not grow with the stream.
 
-    The graph is read where it lies, and must not change meanwhile. With `keep_lattice=False` only the
-    best path to each live state is kept, and `partial(final=True)` ends the stream in place of `finish()`.
+    The limits are as for `intersect_dense_pruned`, with `allow_partial`. The graph is read where it lies, and must not
+    change meanwhile. With `keep_lattice=False` only the best path to each live state is kept, and `partial(final=True)`
+    ends the stream in place of `finish()`.
     """
 
     @eager
@@ -56,7 +57,7 @@ class SearchStream:
 
     @eager
     def feed(self, log_probs: Tensor | np.ndarray) -> None:
-        """Take the next frames, [frame][class]. They are copied. A chunk that is refused changes nothing."""
+        """Take the next [frame][class] `log_probs`. They are copied. A chunk that is refused changes nothing."""
         waiting = self._chunked.joined(self._waiting, log_probs, "log_probs")
         with self._changing():
             first_end = len(self._frames()) + _PIECE_FRAMES

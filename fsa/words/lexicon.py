@@ -58,7 +58,10 @@ class Lexicon:
         silence: int | str | None = None,
         silence_cost: float = 0.0,
     ) -> None:
-        """From pairs of a word and its tokens, or triples that add the probability of that spelling."""
+        """`entries` are pairs of a word and its tokens, or triples that add the probability of that spelling.
+
+        `tokens` names the network's classes, as for `read_tokens`.
+        """
         self.tokens = read_tokens(tokens)
         self._alphabet = Alphabet(self.tokens, blank, silence)
         self.blank, self.separator, self.silence = (
@@ -108,7 +111,10 @@ class Lexicon:
         silence: int | str | None = None,
         silence_cost: float = 0.0,
     ) -> Lexicon:
-        """Read lines of `word [probability] token token ...`, as Kaldi and CMUdict have them. A word may repeat."""
+        """Read `filename`, with lines of `word [probability] token token ...`, as Kaldi and CMUdict have them.
+
+        A word may repeat. The other arguments are as for `Lexicon`.
+        """
         lexicon = Lexicon((), tokens, blank=blank, silence=silence, silence_cost=silence_cost)
         entries = []
         text = read_text(filename)
@@ -124,7 +130,11 @@ class Lexicon:
     @staticmethod
     @checked
     def spell(words: Iterable[str], tokens: Tokens, *, blank: int | str | None = None) -> Lexicon:
-        """Spell words one token to a character, leaving out those with a character that is not a token."""
+        """A lexicon that spells `words` one token to a character, leaving out those with a character that is not a
+        token.
+
+        The other arguments are as for `Lexicon`.
+        """
         return Lexicon((), tokens, blank=blank)._spelling(words)
 
     @staticmethod
@@ -137,7 +147,10 @@ class Lexicon:
         silence: int | str | None = None,
         silence_cost: float = 0.0,
     ) -> Lexicon:
-        """Spell words as a sentencepiece model does. Give `tokens` if the network numbers the pieces otherwise."""
+        """A lexicon that spells any word as the sentencepiece model in `filename` does, and that lists `words`.
+
+        Give `tokens` if the network numbers the pieces otherwise. The other arguments are as for `Lexicon`.
+        """
         data, tokens = read_bytes(filename), None if tokens is None else read_tokens(tokens)
         with naming(filename):
             model = _sentencepiece_model(data)
@@ -179,6 +192,7 @@ class Lexicon:
 
     @property
     def words(self) -> list[str]:
+        """The words that it lists, each once."""
         return list(self._listed)
 
     @property
@@ -215,10 +229,10 @@ class Lexicon:
 
     @checked
     def spellings(self, word: str) -> list[Spelling]:
-        """The token ids of each spelling, with no separator; [] if there is none.
+        """The token ids of each spelling of `word`, with no separator; [] if there is none.
 
-        Case matters only where the lexicon or the tokens tell it apart. A word that is not listed is
-        spelled by letters or pieces, unless the tokens are phones.
+        Case matters only where the lexicon or the tokens tell it apart. A word that is not listed is spelled by letters
+        or pieces, unless the tokens are phones.
         """
         bare = (ids[:-1] if ids[-1] == self.separator and len(ids) > 1 else ids for ids in self._scored_spellings(word))
         return list(dict.fromkeys(bare))

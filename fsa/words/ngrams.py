@@ -14,7 +14,7 @@ SENTENCE_START, SENTENCE_END = "<s>", "</s>"
 
 @dataclass(frozen=True, eq=False, repr=False)
 class NgramModel:
-    """A back-off language model, as `read_arpa` returns it."""
+    """A back-off language model, as `read_arpa` returns it: its `vocabulary`, and the `counts` of each order."""
 
     vocabulary: list[str]
     counts: list[int]  # Of unigrams, bigrams, ...
@@ -27,6 +27,7 @@ class NgramModel:
 
     @property
     def order(self) -> int:
+        """The number of words in its longest n-grams."""
         return len(self.counts)
 
     def __repr__(self) -> str:
@@ -34,7 +35,7 @@ class NgramModel:
 
 
 def read_arpa(path: FilePath) -> NgramModel:
-    """Read an ARPA file of any order, plain or gzipped. Counts that disagree with its header give a warning."""
+    """Read the ARPA file at `path`, of any order, plain or gzipped. Counts that disagree with its header warn."""
     text = read_text(path)
     with naming(path):
         vocabulary, parents, words, scores, backoffs, declared, counts = _native.parse_arpa(text)

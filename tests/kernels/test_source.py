@@ -41,7 +41,8 @@ def test_a_folder_imports_only_those_before_it():
     for path in SOURCES:
         module = ".".join(path.relative_to(ROOT).with_suffix("").parts)
         tree = ast.parse(path.read_text())
-        for node in tree.body if module == "fsa.core.fsa" else ast.walk(tree):  # Fsa's methods import when called.
+        has_late_imports = module in ("fsa.core.fsa", "fsa.algorithms.nbest")  # For methods that k2's classes have.
+        for node in tree.body if has_late_imports else ast.walk(tree):
             names = [alias.name for alias in node.names] if isinstance(node, ast.Import) else []
             names += [node.module] if isinstance(node, ast.ImportFrom) else []
             ours = [name for name in names if name.split(".")[0] in ("fsa", "ragged")]

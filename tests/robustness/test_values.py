@@ -14,7 +14,7 @@ import pytest
 import torch
 
 import fsa
-from public_calls import CALLS, COVERED_ELSEWHERE, RECORDS, Call, public_names
+from public_calls import CALLS, COVERED_ELSEWHERE, RECORDS, VIEWS, Call, public_names
 from value_exemptions import is_exempt, is_too_large
 from variations import (
     DTYPES,
@@ -331,6 +331,6 @@ def test_an_error_that_says_nothing_names_no_argument():
 def test_every_public_name_has_a_call():
     called = {Call(text, 0, torch.device("cpu")).function for text in CALLS}
     excused = {*" ".join([*COVERED_ELSEWHERE.values(), RECORDS]).split()}
-    missing = {name for name, item in public_names() if item not in called}
+    missing = {name for name, item in public_names() if item not in called and name.split(".")[0] not in VIEWS}
     layers = {name for name, item in public_names() if name.startswith("nn.") and isinstance(item, type)}
     assert missing - layers == excused  # The layers' constructors are torch's.

@@ -37,9 +37,10 @@ _CELLS_AT_ONCE = 1 << 20  # Of log_probs, while they are normalised.
 @sent_by_value
 @dataclass(frozen=True, eq=False)
 class Alignment:
-    """One utterance's best path: the class of each frame in `labels`, and a Span for each of its `tokens` and `words`.
+    """What `align` finds for one utterance: its best path, and where the tokens and words lie on it.
 
-    If it has none, `error` says why, `score` is -inf and the rest is empty.
+    `labels` is [frame] the class that the path reads, and `score` the path's log-probability. `tokens` and `words` hold
+    a Span for each. If there is no path, `error` says why, `score` is -inf and the rest is empty.
     """
 
     score: float  # The sum of log_probs along the path, with the lexicon's scores for its spellings and silences.

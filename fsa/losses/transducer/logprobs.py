@@ -37,7 +37,10 @@ def _on_grid(logits: Tensor, band: Band, rnnt_type: str, hat: bool = False) -> t
 
 @eager
 def fix_for_boundary(px: Tensor, boundary: Tensor | None = None) -> Tensor:
-    """px, [B, S, T + 1], with -inf in column t_end of each utterance: no symbol follows the last frame."""
+    """`px`, [B, S, T + 1], with -inf in each utterance's column t_end: no symbol follows the last frame.
+
+    `boundary` is as for `rnnt_loss`.
+    """
     check_scores(px, "px", batch=None, symbols=None, frames=None)
     if boundary is None:
         return px
@@ -53,7 +56,10 @@ def get_rnnt_logprobs(
     rnnt_type: str = "regular",
     boundary: Tensor | None = None,
 ) -> tuple[Tensor, Tensor]:
-    """The (px, py) of `rnnt_loss_simple`."""
+    """The (px, py) that `mutual_information_recursion` sums into the simple loss.
+
+    The arguments are those of `rnnt_loss_simple`, and the rest as for `rnnt_loss`.
+    """
     return get_rnnt_logprobs_smoothed(lm, am, symbols, termination_symbol, 0.0, 0.0, boundary, rnnt_type)
 
 
@@ -68,7 +74,10 @@ def get_rnnt_logprobs_smoothed(
     boundary: Tensor | None = None,
     rnnt_type: str = "regular",
 ) -> tuple[Tensor, Tensor]:
-    """The (px, py) of `rnnt_loss_smoothed`."""
+    """The (px, py) that `mutual_information_recursion` sums into the smoothed loss.
+
+    The arguments are those of `rnnt_loss_smoothed`, and the rest as for `rnnt_loss`.
+    """
     transcripts = additive_transcripts(lm, am, symbols, termination_symbol, boundary)
     px, py = smoothed_scores(lm, am, transcripts, rnnt_type == "regular", lm_only_scale, am_only_scale)
     return of_type(px, py, transcripts.extents, rnnt_type), py
@@ -82,7 +91,7 @@ def get_rnnt_logprobs_joint(
     rnnt_type: str = "regular",
     boundary: Tensor | None = None,
 ) -> tuple[Tensor, Tensor]:
-    """The (px, py) of `rnnt_loss`."""
+    """The (px, py) that `mutual_information_recursion` sums into the full loss, with arguments as for `rnnt_loss`."""
     return _on_grid(logits, unpruned_band(logits, symbols, termination_symbol, boundary), rnnt_type)
 
 
@@ -95,7 +104,10 @@ def get_rnnt_logprobs_pruned(
     boundary: Tensor | None,
     rnnt_type: str = "regular",
 ) -> tuple[Tensor, Tensor]:
-    """The (px, py) of `rnnt_loss_pruned`, with -inf outside the ranges."""
+    """The (px, py) that `mutual_information_recursion` sums into the pruned loss, with -inf outside the ranges.
+
+    The arguments are those of `rnnt_loss_pruned`, and the rest as for `rnnt_loss`.
+    """
     return _on_grid(logits, pruned_band(logits, symbols, ranges, termination_symbol, boundary), rnnt_type)
 
 
@@ -108,5 +120,8 @@ def get_hat_logprobs_pruned(
     boundary: Tensor | None,
     rnnt_type: str = "regular",
 ) -> tuple[Tensor, Tensor]:
-    """The (px, py) of `rnnt_loss_pruned` with `use_hat_loss`."""
+    """The (px, py) of the pruned loss with `use_hat_loss`.
+
+    The arguments are those of `rnnt_loss_pruned`, and the rest as for `rnnt_loss`.
+    """
     return _on_grid(logits, pruned_band(logits, symbols, ranges, termination_symbol, boundary), rnnt_type, hat=True)

@@ -43,7 +43,15 @@ def rnnt_loss(
     *,
     zero_infinity: bool = False,
 ) -> Tensor:
-    """The loss of a joiner's `logits` at every node, [B, T, S + 1, C]. They need not be normalised.
+    """The transducer (RNN-T) loss: minus the log-probability of `symbols`, [B, S], over all alignments to T frames.
+
+    `logits`, [B, T, S + 1, C], is the joiner's output at every node, and need not be normalised. `termination_symbol`
+    is the blank's class. Row b of `boundary`, [B, 4], is (s_begin, t_begin, s_end, t_end), usually (0, 0, symbols,
+    frames); without it nothing is padding.
+
+    `rnnt_type` is "regular", for any number of symbols at a frame; "modified", for at most one; or "constrained", for
+    at most one, which also pays for the blank after it. A positive `delay_penalty` favours early symbols. `reduction`
+    is "mean", "sum" or "none", over utterances. An utterance with no path has a loss of inf, or 0 with `zero_infinity`.
 
     >>> rnnt_loss(torch.zeros(1, 2, 2, 4), torch.tensor([[3]]), 0).exp().round()  # 2 paths of 3 steps: 4^3 / 2
     tensor(32.)
@@ -69,6 +77,8 @@ def rnnt_loss_pruned(
     """The loss over the paths within `ranges`, [B, T, R], from `logits` at those nodes, [B, T, R, C]. O(B T R C).
 
     With `use_hat_loss`, blank is class 0 and has the probability sigmoid(logit 0). The other classes share the rest.
+
+    The other arguments are as for `rnnt_loss`.
     """
     band = pruned_band(logits, symbols, ranges, termination_symbol, boundary)
     return reduced(_band_losses(logits, band, rnnt_type, delay_penalty, use_hat_loss), reduction, zero_infinity)
@@ -88,9 +98,10 @@ def rnnt_loss_simple(
     *,
     zero_infinity: bool = False,
 ) -> Tensor | tuple[Tensor, Occupancies]:
-    """`rnnt_loss` of the sum of `lm`, [B, S + 1, C], and `am`, [B, T, C], without forming that sum.
+    """The transducer loss of the sum of `lm`, [B, S + 1, C], and `am`, [B, T, C], without forming that sum.
 
-    With `return_grad` the result is `(loss, (px_grad, py_grad))`: the occupancies, for `get_rnnt_prune_ranges`.
+    With `return_grad` the result is `(loss, (px_grad, py_grad))`: the probability that a path takes each step, for
+    `get_rnnt_prune_ranges`. The other arguments are as for `rnnt_loss`.
     """
     options = boundary, rnnt_type, delay_penalty, reduction, return_grad
     return rnnt_loss_smoothed(lm, am, symbols, termination_symbol, 0.0, 0.0, *options, zero_infinity=zero_infinity)
@@ -112,9 +123,11 @@ def rnnt_loss_smoothed(
     *,
     zero_infinity: bool = False,
 ) -> Tensor | tuple[Tensor, Occupancies]:
-    """`rnnt_loss_simple`, with each log-probability mixed with those of `lm` alone and of `am` alone.
+    """The simple loss, with each log-probability mixed with those of `lm` alone and of `am` alone.
 
-    For the latter, `lm` is replaced by its mean distribution over the batch, padding aside.
+    Their weights are `lm_only_scale` and `am_only_scale`. For the latter, `lm` is replaced by its mean distribution
+    over every position of the batch. As in k2 that includes padding, so with `am_only_scale` above 0 a loss depends on
+    the rest of its batch. `return_grad` is as for `rnnt_loss_simple`, and the other arguments are as for `rnnt_loss`.
     """
     transcripts = additive_transcripts(lm, am, symbols, termination_symbol, boundary)
     extents = transcripts.extents

@@ -75,13 +75,15 @@ def get_rnnt_prune_ranges(px_grad: Tensor, py_grad: Tensor, boundary: Tensor | N
 
     The ranges are joined up so that a path runs through them. R is `s_range`, unless a regular transducer needs
     more to fit its symbols into its frames, and is at most S + 1. A change is warned of.
+
+    `px_grad` and `py_grad` are the occupancies from `rnnt_loss_simple`, and `boundary` is as for `rnnt_loss`.
     """
     return _warned(best_ranges(px_grad, py_grad, boundary, s_range, by_both_arcs=False), s_range)
 
 
 @eager
 def get_rnnt_prune_ranges_deprecated(px_grad: Tensor, py_grad: Tensor, boundary: Tensor | None, s_range: int) -> Tensor:
-    """`get_rnnt_prune_ranges` by k2's older measure: the occupancy of all the arcs that leave a range."""
+    """Ranges as for `get_rnnt_prune_ranges`, by k2's older measure: the occupancy of all arcs that leave one."""
     return _warned(best_ranges(px_grad, py_grad, boundary, s_range, by_both_arcs=True), s_range)
 
 

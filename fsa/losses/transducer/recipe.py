@@ -15,7 +15,7 @@ from ragged.launch import eager
 
 
 class TransducerLosses(NamedTuple):
-    """Train on a weighted sum of the two, such as 0.5 * simple + pruned."""
+    """What `pruned_transducer_loss` returns. Train on a weighted sum of the two, such as `0.5 * simple + pruned`."""
 
     simple: Tensor
     pruned: Tensor
@@ -49,11 +49,18 @@ def pruned_transducer_loss(
     use_hat_loss: bool = False,
     zero_infinity: bool = False,
 ) -> TransducerLosses:
-    """`rnnt_loss_smoothed`, `get_rnnt_prune_ranges`, `do_rnnt_pruning`, the joiner, and `rnnt_loss_pruned`.
+    """The simple and the pruned transducer loss in one call, running the real `joiner` at only a few nodes.
 
     `lm`, [B, S + 1, C], and `am`, [B, T, C], give the simple loss, which picks about `s_range` nodes in each frame.
     `joiner(am_pruned, lm_pruned)` returns the logits at those nodes, [B, T, R, C]. Its inputs are taken from
-    `joiner_am`, [B, T, any], and `joiner_lm`, [B, S + 1, any], which default to `am` and `lm`.
+    `joiner_am`, [B, T, any], and `joiner_lm`, [B, S + 1, any], which default to `am` and `lm`. `symbol_lengths` and
+    `frame_lengths` are [B]. The scales are as for `rnnt_loss_smoothed`, `use_hat_loss` is as for `rnnt_loss_pruned`,
+    and the rest is as for `rnnt_loss`.
+
+    >>> lm, am = torch.zeros(1, 2, 4), torch.zeros(1, 2, 4)
+    >>> losses = pruned_transducer_loss(lm, am, torch.tensor([[3]]), [1], [2], torch.add)
+    >>> losses.pruned.exp().round()  # 2 paths of 3 steps: 4^3 / 2
+    tensor(32.)
     """
     check_scores(am, "am", batch=None, frames=None, classes=None)
     check_ints(symbols, "symbols", batch=len(am), symbols=None)

@@ -87,6 +87,8 @@ def mutual_information_recursion(
     step to (s + 1, t) if its shape is [B, S, T + 1], and to (s + 1, t + 1) if it is [B, S, T].
     With `return_grad` the result is `(totals, (px_grad, py_grad))`: the probability that a path takes each step.
 
+    Row b of `boundary`, [B, 4], is (s_begin, t_begin, s_end, t_end), by default (0, 0, S, T).
+
     >>> mutual_information_recursion(torch.zeros(1, 2, 3), torch.zeros(1, 3, 2)).exp().round()  # 4 choose 2
     tensor([6.])
     """
@@ -104,6 +106,8 @@ def joint_mutual_information_recursion(
 
     Row n is the expected score of term n over paths, and row 0 also takes their entropy, so that the rows add up
     to the total. The split is for diagnostics: only the sum of the rows has a true gradient.
+
+    The terms and `boundary` are as for `mutual_information_recursion`.
     """
     if len(px) != len(py) or len(px) == 0:
         raise ValueError(f"px and py must hold the same number of terms, at least one, not {len(px)} and {len(py)}")

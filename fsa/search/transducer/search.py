@@ -43,6 +43,9 @@ def transducer_search(
     or else where `lengths` is. The limits are those of `RnntDecodingConfig`, and the lattices those of
     `RnntDecodingStreams.format_output`. Their scores are differentiable in the model's output.
 
+    `beam`, `max_states` and `max_contexts` limit what is kept after each frame. With `allow_partial`, a path may end in
+    any state of the graph. `vocab_size` counts the blank.
+
     >>> import fsa
     >>> frames = torch.tensor([[[0.1, 0.2, 0.7], [0.8, 0.1, 0.1], [0.1, 0.6, 0.3]]]).log()
     >>> lattices = transducer_search(lambda frame, utterances, contexts: frames[utterances, frame], [3], 3)

@@ -19,10 +19,10 @@ _CURSOR_WORDS = len(Cursor._fields)
 
 
 class RnntDecodingStream:
-    """The search of one utterance through a graph, which it shares and does not copy.
+    """The search of one utterance through the graph `fsa`, which it shares and does not copy.
 
-    The graph's labels are tokens. The blank is implicit: any state may read it and stay where it is.
-    An arc labelled 0 reads a blank too.
+    The graph's labels are tokens. The blank is implicit: any state may read it and stay where it is. An arc labelled 0
+    reads a blank too.
     """
 
     def __init__(self, fsa: Fsa) -> None:
@@ -34,10 +34,12 @@ class RnntDecodingStream:
 
     @property
     def fsa(self) -> Fsa:
+        """The graph that this stream searches."""
         return self._log.graph
 
     @property
     def device(self) -> torch.device:
+        """The device of the graph, where the search runs."""
         return self.fsa.device
 
     def __repr__(self) -> str:
@@ -45,7 +47,7 @@ class RnntDecodingStream:
 
 
 class RnntDecodingStreams:
-    """Streams that advance together, by at most one token a frame.
+    """The `src_streams`, advancing together by at most one token a frame, within the limits of `config`.
 
     For each frame, run the model on `get_contexts()` and give its output to `advance`. After
     `terminate_and_flush_to_streams` the streams may carry on in other groups, with any companions.
@@ -98,7 +100,7 @@ class RnntDecodingStreams:
 
     @eager
     def advance(self, logprobs: Tensor) -> None:
-        """Read a frame, given (contexts, vocab_size) log-probs in the order of `get_contexts`.
+        """Read a frame, given `logprobs` of the shape (contexts, vocab_size), in the order of `get_contexts`.
 
         If this raises an error, no stream has moved.
         """

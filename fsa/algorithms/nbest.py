@@ -9,13 +9,11 @@ from fsa.algorithms.expand import invert
 from fsa.algorithms.intersect import intersect_device
 from fsa.algorithms.paths import chains_along, k_best_paths, random_paths
 from fsa.algorithms.self_loops import add_epsilon_self_loops, remove_epsilon_self_loops
-from fsa.algorithms.shortest_path import shortest_path
+from fsa.algorithms.shortest_path import chain_acceptors, shortest_path
 from fsa.core.attribute_store import per_arc_attribute
 from fsa.core.batch import index_fsa
 from fsa.core.fsa import Fsa, assemble
 from fsa.core.maps import values_along
-from fsa.graphs.levenshtein import levenshtein_graph
-from fsa.graphs.linear import linear_fsa
 from ragged import RaggedShape, RaggedTensor
 from ragged.indexes import check_size, count_up, gather
 from ragged.launch import eager
@@ -52,7 +50,10 @@ class Nbest:
     @staticmethod
     @eager
     def from_lattice(lattice: Fsa, num_paths: int, use_double_scores: bool = True, nbest_scale: float = 0.5) -> "Nbest":
-        """One path for each word sequence among `random_paths`, drawn with the scores times `nbest_scale`."""
+        """One path for each word sequence among `num_paths` of each `lattice`, with its scores times `nbest_scale`.
+
+        They are drawn as for `random_paths`.
+        """
         if not math.isfinite(nbest_scale):
             raise ValueError(f"nbest_scale must be finite, not {nbest_scale}")
         scores = lattice.scores.detach()
@@ -67,7 +68,7 @@ class Nbest:
     @staticmethod
     @eager
     def best(lattice: Fsa, k: int) -> "Nbest":
-        """Exactly the `k` best word sequences of each lattice, best first, each by its best path."""
+        """Exactly the `k` best word sequences of each `lattice` in a batch, best first, each by its best path."""
         return Nbest._along(lattice, k_best_paths(lattice, k, distinct=_word_attribute(lattice)))
 
     def _arcs(self) -> RaggedTensor:
@@ -79,13 +80,13 @@ class Nbest:
 
     @eager
     def words(self) -> RaggedTensor:
-        """[utterance][path][word]"""
+        """[utterance][path][word] the word ids along each path, without 0 and -1."""
         words = self._words()
         return RaggedTensor(self.shape.compose(words.shape), words.values)
 
     @eager
     def total_scores(self, name: str = "scores") -> RaggedTensor:
-        """[utterance][path] the sum of the scores, or of another float attribute such as `lm_scores`."""
+        """[utterance][path] the sum of the float attribute `name`, such as `scores` or `lm_scores`."""
         if name == "scores":
             return RaggedTensor(self.shape, self.fsa.get_tot_scores(self.fsa.scores.dtype == torch.float64, False))
         return RaggedTensor(self.shape, self._arcs().with_values(per_arc_attribute(self.fsa, name)).sum())
@@ -106,20 +107,22 @@ class Nbest:
 
     @eager
     def intersect(self, lats: Fsa) -> "Nbest":
-        """For each path, the best one of its utterance's lattice with the same words, or an empty automaton.
+        """For each path, the best one with the same words in its utterance's lattice in `lats`, or an empty automaton.
 
-        The result has the lattice's scores and attributes. Where this list or the lattices have no
-        `aux_labels`, their `labels` are matched instead.
+        The result has the lattice's scores and attributes. Where this list or the lattices have no `aux_labels`, their
+        `labels` are matched instead.
         """
         if len(lats.shape) != 3 or len(lats) != self.shape.dim0:
             raise ValueError(f"lats must be a batch with a lattice for each of {self.shape.dim0} utterances")
         by_words = hasattr(self.fsa, "aux_labels") and hasattr(lats, "aux_labels")
         wanted = self._words() if by_words else values_along(self.fsa.labels, self._arcs())
-        loops = add_epsilon_self_loops(linear_fsa(wanted))
+        loops = add_epsilon_self_loops(chain_acceptors(wanted))
         matches = intersect_device(invert(lats) if by_words else lats, loops, self.shape.row_ids(1))
         best = shortest_path(remove_epsilon_self_loops(matches))
         return Nbest(best.invert_() if by_words else best, self.shape)
 
     def build_levenshtein_graphs(self) -> Fsa:
         """A `levenshtein_graph` of each path's words."""
+        from fsa.graphs.levenshtein import levenshtein_graph  # A later folder, so imported when called.
+
         return levenshtein_graph(self._words())
