@@ -4,7 +4,7 @@ TORCH ?= torch==2.13.0
 BIN := .venv/bin
 NATIVE := setup.py $(wildcard cuda/*.* cuda/*/*)
 
-.PHONY: demo test lint docs tutorials bench sanitize dist-check gpu-sim gpu-check clean
+.PHONY: demo test lint docs tutorials bench recipes sanitize dist-check gpu-sim gpu-check clean
 
 demo: .venv/built
 	$(BIN)/fsa demo
@@ -28,6 +28,10 @@ tutorials: .venv/built .venv/tools .venv/docs
 
 bench: .venv/built
 	$(BIN)/python benchmarks/compare.py
+
+# `make recipes ONLY="nemo speechbrain"` runs some stages.
+recipes: .venv/built
+	$(BIN)/python scripts/recipes/compare.py $(ONLY)
 
 sanitize:
 	bash scripts/sanitize.sh
