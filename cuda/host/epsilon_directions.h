@@ -21,9 +21,8 @@ class EpsilonDirections {
     order_states();
     folds_back = folds_;
     double fewest = size();
+    for (Counts& counts : counts_) counts.copies = 1;  // With nothing folded, they would overstate the arrivals.
     for (int round = 0; round < kRounds; ++round) {
-      if (round == 0)
-        for (Counts& counts : counts_) counts.copies = 1;
       sweep_forward(true);
       const double arcs = size();
       if (arcs < fewest) fewest = arcs, folds_back = folds_;
