@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Callable
 from multiprocessing.pool import ThreadPool
 from pathlib import Path
@@ -33,7 +34,8 @@ def _lattices(report: Report, graph: k2.Fsa, batches: list[Batch]) -> list[k2.Fs
     report.size("get_lattice", sum(lattice.num_arcs for lattice in lattices))
     lattices = [k2.connect(lattice) for lattice in lattices]
     report.size("get_lattice, connected", sum(lattice.num_arcs for lattice in lattices))
-    report.numbers("best scores", torch.cat([lattice.get_tot_scores(True, False) for lattice in lattices]))
+    best = torch.cat([lattice.get_tot_scores(True, False) for lattice in lattices])
+    report.numbers("best scores", best, may_be_higher=True)
     return lattices
 
 
@@ -93,7 +95,7 @@ def _with_hlg(report: Report, lang: Path, batches: list[Batch]) -> None:
         copies = [lattice.clone() for lattice in lattices]  # Some methods edit their input.
         with report.timed():
             found = [row for pair in zip(copies, batches) for row in get_texts(only(method(*pair)))]
-        report.words(name, spelled(words, found), references(batches))
+        report.words(name, spelled(words, found), references(batches), sampled=not re.match("one_best|.*whole", name))
 
 
 def chars(report: Report) -> None:

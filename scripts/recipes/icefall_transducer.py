@@ -40,6 +40,7 @@ def graph_searches(report: Report) -> None:
         "G": rescoring_grammar("G_3_gram"),
         "sp": pieces,
         "word_table": words,
+        "oov_word": "um",  # G has no <UNK>, so a path that needs it would be dropped.
     }
 
     def run(name: str, graph: k2.Fsa, options_of: Callable[[Batch], dict]) -> list[Any]:
@@ -61,7 +62,9 @@ def graph_searches(report: Report) -> None:
     ]:
         found = [row for rows in run(f"fast_beam_search_{name}", graph, options_of) for row in rows]
         texts = spelled(words, found) if graph is lg else pieces.decode(found)
-        report.words(f"fast_beam_search_{name}" + (", LG" if graph is lg else ""), texts, references(batches))
+        report.words(
+            f"fast_beam_search_{name}" + (", LG" if graph is lg else ""), texts, references(batches), "nbest" in name
+        )
     timed = run("fast_beam_search_one_best", trivial, lambda _: {"return_timestamps": True})
     report.exact("timestamps", [row for result in timed for row in result.timestamps])
 

@@ -12,6 +12,8 @@ import numpy as np
 
 MAX_SIZE_RATIO = 1.05
 MAX_WER_GAP = 0.3
+MAX_SAMPLED_WER_GAP = 1.0  # Which paths `random_paths` draws depends on the order of a lattice's arcs.
+SCORE_MARGIN = 0.01
 MAX_RELATIVE_ERROR = 1e-3
 MAX_PRUNED_ERROR = 1e-2  # Where the two sum over different paths: each prunes in its own way, if at all.
 
@@ -41,15 +43,15 @@ class Report:
     def size(self, name: str, num_arcs: int) -> None:
         self._add(name, "size", num_arcs)
 
-    def words(self, name: str, found: Sequence[str], references: Sequence[str]) -> None:
+    def words(self, name: str, found: Sequence[str], references: Sequence[str], sampled: bool = False) -> None:
         import jiwer
 
-        self._add(name, "words", 100 * jiwer.wer(list(references), list(found)), texts=list(found))
+        self._add(name, "words", 100 * jiwer.wer(list(references), list(found)), texts=list(found), sampled=sampled)
 
-    def numbers(self, name: str, values: Any, pruned: bool = False) -> None:
+    def numbers(self, name: str, values: Any, pruned: bool = False, may_be_higher: bool = False) -> None:
         path = self.path.with_suffix(f".{len(self.measures)}.npy")
         np.save(path, values.detach().numpy())
-        self._add(name, "numbers", str(path), pruned=pruned)
+        self._add(name, "numbers", str(path), pruned=pruned, may_be_higher=may_be_higher)
 
 
 def verdict(theirs: dict[str, Any], ours: dict[str, Any]) -> tuple[bool, str, str, str]:
@@ -58,12 +60,18 @@ def verdict(theirs: dict[str, Any], ours: dict[str, Any]) -> tuple[bool, str, st
     if theirs["kind"] == "size":
         return 0 < b <= MAX_SIZE_RATIO * a, f"{a:,} arcs", f"{b:,} arcs", f"{b / a - 1:+.1%}"
     if theirs["kind"] == "words":
-        return b <= a + MAX_WER_GAP, f"WER {a:.2f}", f"WER {b:.2f}", _unequal(theirs["texts"], ours["texts"])
+        gap = MAX_SAMPLED_WER_GAP if ours.get("sampled") else MAX_WER_GAP
+        return b <= a + gap, f"WER {a:.2f}", f"WER {b:.2f}", _unequal(theirs["texts"], ours["texts"])
     if theirs["kind"] == "exact":
         return a == b, f"{len(a):,} items", f"{len(b):,} items", _unequal(a, b)
     a, b = np.load(a).astype(np.float64), np.load(b).astype(np.float64)
     norms = np.linalg.norm(a), np.linalg.norm(b)
-    error = np.linalg.norm(a - b) / norms[0] if a.shape == b.shape else np.inf
+    if a.shape != b.shape:
+        return False, f"{a.size:,} numbers", f"{b.size:,} numbers", ""
+    if ours.get("may_be_higher"):
+        lower, higher = (int(np.sum(~(x > y - SCORE_MARGIN))) for x, y in ((b, a), (a, b)))
+        return lower == 0, f"sum {a.sum():.6g}", f"sum {b.sum():.6g}", f"{lower} lower, {higher} higher"
+    error = np.linalg.norm(a - b) / norms[0]
     limit = MAX_PRUNED_ERROR if ours.get("pruned") else MAX_RELATIVE_ERROR
     return bool(error <= limit), f"norm {norms[0]:.6g}", f"norm {norms[1]:.6g}", f"{error:.0e} of it"
 

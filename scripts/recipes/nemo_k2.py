@@ -100,7 +100,9 @@ def _decode_words(report: Report) -> None:
         decoder = graph_decoders.K2WfstDecoder(graph, beam_size=8.0, nbest_size=count, device="cpu")
         with report.timed():
             lists = [each for batch in batches for each in decoder.decode(batch.log_probs, batch.lengths)]
-        report.words(f"K2WfstDecoder, {count} best", [" ".join(each[0].words) for each in lists], references(batches))
+        report.words(
+            f"K2WfstDecoder, {count} best", [" ".join(each[0].words) for each in lists], references(batches), count > 1
+        )
 
 
 def run(report: Report) -> None:

@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import logging
 import shutil
+import sys
 from pathlib import Path
+from unittest.mock import MagicMock
 
 from measures import Report
 from partial_imports import skip_initializers, stand_in
@@ -14,7 +16,8 @@ from torch import Tensor
 
 skip_initializers("speechbrain.utils", "speechbrain.lm", "speechbrain.integrations")
 stand_in("speechbrain.utils.logger", get_logger=logging.getLogger)
-stand_in("speechbrain.dataio", audio_io=None)  # The aligner is given frames, not audio files or tables of them.
+# The aligner is given frames and tokens, so it needs nothing that reads audio, text or tables.
+sys.modules["speechbrain"].dataio = sys.modules["speechbrain.dataio"] = MagicMock()
 stand_in("pandas")
 
 from speechbrain.integrations.k2_fsa import align, graph_compiler, lattice_decoder, lexicon, losses, prepare_lang, utils
