@@ -27,7 +27,7 @@ from ragged import RaggedTensor, _native
 from ragged.indexes import count_up, gather, ranges, splits_from_sizes
 from ragged.ops.reduce import sum_rows
 
-# As in WordLatticeLimits of cuda/host/word_lattice.h. Speech needs about 2 for each link.
+# As in WordLatticeLimits of cuda/host/word_lattice.h. Speech needs less than 3 for each link.
 FREE_WORK, WORK_PER_LINK, NARROWED_WAYS = 200_000, 12, 4
 # Below 1, since a network's frames are not independent, and paths' scores overstate its certainty.
 POSTERIOR_SCALE = 0.5

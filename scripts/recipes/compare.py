@@ -27,6 +27,7 @@ STAGES = {
     "compile-pieces": ("icefall_graphs.compile_pieces", ["prepare"]),
     "decode-chars": ("icefall_decoding.chars", ["compile-chars"]),
     "decode-pieces": ("icefall_decoding.pieces", ["compile-pieces"]),
+    "lattices": ("lattice_arcs.run", ["compile-chars", "compile-pieces"]),
     "decode-ctc": ("icefall_decoding.without_lexicon", []),
     "train": ("icefall_training.losses", ["prepare"]),
     "fast-beam-search": ("icefall_transducer.graph_searches", ["compile-pieces"]),

@@ -53,6 +53,12 @@ class Report:
         np.save(path, values.detach().numpy())
         self._add(name, "numbers", str(path), pruned=pruned, may_be_higher=may_be_higher)
 
+    def arcs(self, name: str, keys: np.ndarray, scores: np.ndarray, beam: float, may_lack: float) -> None:
+        """Lattice arcs, each with the score of its best path. Ours `may_lack` a share of k2's within `beam`."""
+        path, complete = self.path.with_suffix(f".{len(self.measures)}.npz"), np.isfinite(scores)
+        np.savez(path, keys=keys[complete], scores=scores[complete])
+        self._add(name, "arcs", str(path), beam=beam, may_lack=may_lack)
+
 
 def verdict(theirs: dict[str, Any], ours: dict[str, Any]) -> tuple[bool, str, str, str]:
     """Whether they agree; and as text, k2's value, ours, and the difference."""
@@ -64,6 +70,8 @@ def verdict(theirs: dict[str, Any], ours: dict[str, Any]) -> tuple[bool, str, st
         return b <= a + gap, f"WER {a:.2f}", f"WER {b:.2f}", _unequal(theirs["texts"], ours["texts"])
     if theirs["kind"] == "exact":
         return a == b, f"{len(a):,} items", f"{len(b):,} items", _unequal(a, b)
+    if theirs["kind"] == "arcs":
+        return _arcs_verdict([dict(np.load(path)) for path in (a, b)], ours["beam"], ours["may_lack"])
     a, b = np.load(a).astype(np.float64), np.load(b).astype(np.float64)
     norms = np.linalg.norm(a), np.linalg.norm(b)
     if a.shape != b.shape:
@@ -74,6 +82,17 @@ def verdict(theirs: dict[str, Any], ours: dict[str, Any]) -> tuple[bool, str, st
     error = np.linalg.norm(a - b) / norms[0]
     limit = MAX_PRUNED_ERROR if ours.get("pruned") else MAX_RELATIVE_ERROR
     return bool(error <= limit), f"norm {norms[0]:.6g}", f"norm {norms[1]:.6g}", f"{error:.0e} of it"
+
+
+def _arcs_verdict(sides: list[dict[str, np.ndarray]], beam: float, may_lack: float) -> tuple[bool, str, str, str]:
+    """The beam starts at the better of the two best paths. A key's utterance is in its bits from 48 up."""
+    best = np.full(1 << 15, -np.inf)
+    for side in sides:
+        np.maximum.at(best, side["keys"] >> 48, side["scores"])
+    a, b = (side["keys"][side["scores"] > best[side["keys"] >> 48] - beam + SCORE_MARGIN] for side in sides)
+    lacking, added = len(np.setdiff1d(a, sides[1]["keys"])), len(np.setdiff1d(b, sides[0]["keys"]))
+    difference = f"{lacking:,} only in k2's, {added:,} only in ours"
+    return len(a) > 0 and lacking <= may_lack * len(a), f"{len(a):,} arcs", f"{len(b):,} arcs", difference
 
 
 def _unequal(a: Sequence[Any], b: Sequence[Any]) -> str:

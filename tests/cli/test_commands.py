@@ -35,6 +35,27 @@ def test_decode_prints_words_in_order_and_the_error_rate_apart(folder, device, c
     assert err.endswith("WER 20.00% (1 errors in 5 words)\n")
 
 
+def test_decode_takes_icefalls_graph_with_its_two_tables(folder, capsys):
+    """As compile_hlg.py saves it: a dict with no symbols, ragged words, and disambiguation symbols in the tables."""
+    lexicon = "0 1 1 1 0\n0 0 3 2 0\n0 2 -1 -1 0\n1 0 2 0 0\n2"
+    lexicon = fsa.arc_sort(fsa.Fsa.from_str(lexicon, acceptor=False))
+    lexicon.aux_labels = fsa.RaggedTensor(lexicon.aux_labels[:, None]).remove_values_eq(0)
+    graph = fsa.arc_sort(fsa.connect(fsa.compose(fsa.ctc_topo(3), lexicon, inner_labels="tokens")))
+    fsa.save(graph, "HLG.pt", format="k2")
+    (folder / "pieces.txt").write_text("<blk> 0\n▁HE 1\nLLO 2\n▁YOU 3\n#0 4\n#1 5\n", encoding="utf-8")
+    (folder / "words.txt").write_text("<eps> 0\nHELLO 1\nYOU 2\n#0 3\n<s> 4\n</s> 5\n")
+    np.savez("pieces.npz", u=9 * np.eye(4, dtype=np.float32)[[0, 1, 0, 2, 0, 0, 3, 3, 0]])
+    command = "decode --graph HLG.pt pieces.npz"
+    assert main(f"{command} --words words.txt --tokens pieces.txt --format ctm --frame-seconds 1".split()) == 0
+    lines = [line.split() for line in capsys.readouterr().out.splitlines()]
+    assert [(word, float(start), float(length)) for _, _, start, length, word, _ in lines] == [
+        ("HELLO", 1, 3),
+        ("YOU", 6, 2),
+    ]
+    assert main(command.split()) != 0
+    assert "--words" in capsys.readouterr().err
+
+
 @pytest.mark.parametrize(
     ("command", "cause"),
     [
