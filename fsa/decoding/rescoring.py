@@ -68,7 +68,8 @@ def _intersected_within_bounds(lattice: Fsa, grammar: Fsa) -> Fsa:
         try:
             return intersect(lattice, grammar, backoff_label=0, max_arcs=max_arcs)
         except _native.TooManyArcs:
-            warnings.warn("a lattice is too large to rescore whole, so it is pruned until it fits", stacklevel=1)
+            if beam == _RETRY_BEAMS[0]:
+                warnings.warn("a lattice is too large to rescore whole, so it is pruned until it fits", stacklevel=1)
             lattice = prune(lattice, beam)
     return intersect(shortest_path(lattice), grammar, backoff_label=0)
 

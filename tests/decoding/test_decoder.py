@@ -203,8 +203,9 @@ def test_a_lattice_too_large_to_rescore_is_pruned_until_it_fits(graph_of, model,
     whole = decoding.rescored(model(ARPA))
     monkeypatch.setattr("fsa.decoding.rescoring.MAX_ARCS", 100)
     monkeypatch.setattr("fsa.decoding.rescoring._MAX_GROWTH", 0)
-    with pytest.warns(match="too large to rescore"):
+    with pytest.warns(match="too large to rescore") as caught:
         pruned = decoding.rescored(model(ARPA))
+    assert len(caught) == 1
     assert pruned.lattice.num_arcs <= 100 < whole.lattice.num_arcs
     assert pruned.best == whole.best
 
