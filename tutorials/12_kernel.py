@@ -178,9 +178,14 @@ except KernelFault as fault:
 #
 # Derive the backward pass for the whole operation, and write it with the ragged operations that exist. For
 # `out = values / norm`, it removes the part of the gradient that lies along `out`, and divides by the norm.
-
+#
+# This backward pass treats `norms` as a constant, so differentiating it again would give a wrong answer.
+# `first_order_only` makes that an error. Torch's `once_differentiable` is not enough: it often gives zero in silence.
 
 # %%
+from ragged.autograd import first_order_only
+
+
 class UnitLength(torch.autograd.Function):
     @staticmethod
     def forward(ctx, splits, values):
@@ -189,7 +194,7 @@ class UnitLength(torch.autograd.Function):
         return out
 
     @staticmethod
-    @torch.autograd.function.once_differentiable
+    @first_order_only("UnitLength")
     def backward(ctx, grad):
         splits, out, norms = ctx.saved_tensors
         out, grad = ragged.from_row_splits(out, splits), ragged.from_row_splits(grad, splits)

@@ -4,9 +4,9 @@ from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
-from torch.autograd.function import once_differentiable
 
 from fsa.losses.formats import FORMATS, check_floats, result_dtype
+from ragged.autograd import first_order_only
 from ragged.indexes import materialized, needs_grad
 from ragged.launch import eager, launch, teams_for
 
@@ -45,20 +45,21 @@ class _Swoosh(torch.autograd.Function):
     """Keeps the derivative rather than the input: in 16 bits, to within 1e-5, or exactly for float64."""
 
     @staticmethod
-    def forward(ctx: Any, x: Tensor, curve: _Curve) -> Tensor:
+    def forward(ctx: Any, x: Tensor, curve: _Curve) -> tuple[Tensor, Tensor]:
         if x.dtype is torch.float64:
             outputs, kept = _with_slopes(x, curve)
         else:
             kept = x.new_empty(x.shape, dtype=torch.int16)
             outputs = _activate(x, curve, codes=kept)
         ctx.dtype = x.dtype
-        ctx.save_for_backward(kept)
-        return outputs
+        tether = outputs.new_empty(0)  # For `first_order_only`.
+        ctx.save_for_backward(kept, tether)
+        return outputs, tether
 
     @staticmethod
-    @once_differentiable
-    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, None]:
-        (kept,) = ctx.saved_tensors
+    @first_order_only("swoosh")
+    def backward(ctx: Any, grad: Tensor, _: Tensor) -> tuple[Tensor, None]:
+        kept, _ = ctx.saved_tensors
         if ctx.dtype is torch.float64:
             return grad * kept, None
         out = torch.empty_like(kept, dtype=ctx.dtype)
@@ -71,7 +72,7 @@ def _swoosh(x: Tensor, curve: _Curve, dropout_prob: float = 0.0) -> Tensor:
     check_floats(x, "x")
     if not 0 <= dropout_prob <= 1:
         raise ValueError(f"dropout_prob must be between 0 and 1, not {dropout_prob}")
-    outputs = _Swoosh.apply(x, curve) if needs_grad(x) else _activate(x, curve)
+    outputs = _Swoosh.apply(x, curve)[0] if needs_grad(x) else _activate(x, curve)
     return torch.nn.functional.dropout(outputs, dropout_prob) if dropout_prob and x.requires_grad else outputs
 
 

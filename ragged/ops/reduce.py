@@ -6,8 +6,8 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.autograd.function import once_differentiable
 
+from ragged.autograd import first_order_only
 from ragged.indexes import checked_filler, empty_rows, gather, needs_grad, ranges
 from ragged.launch import C_NAMES, launch, teams_for
 from ragged.ops.columns import as_real, per_element, widened
@@ -85,7 +85,7 @@ class _Prod(torch.autograd.Function):
         return reduce_rows("Prod", splits, values, 1)
 
     @staticmethod
-    @once_differentiable
+    @first_order_only("prod")
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, None]:
         # The product of the others, from both ends: dividing would fail on zeros and infinities.
         values = ctx.saved_tensors[0].double()

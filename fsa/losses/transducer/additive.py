@@ -5,11 +5,11 @@ from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
-from torch.autograd.function import once_differentiable
 
 from fsa.losses.formats import result_dtype
 from fsa.losses.transducer.inputs import Transcripts, check_scores, check_shape, transcripts_of
 from fsa.losses.transducer.joint import joint_scores, whole_band
+from ragged.autograd import first_order_only
 from ragged.indexes import check_same_device, materialized
 from ragged.launch import C_NAMES, launch, teams_for
 
@@ -54,7 +54,7 @@ class _AdditiveScores(torch.autograd.Function):
         return px, py
 
     @staticmethod
-    @once_differentiable
+    @first_order_only("a transducer loss")
     def backward(ctx: Any, px_grad: Tensor, py_grad: Tensor) -> tuple[Tensor | None, ...]:
         log_sums, *saved = ctx.saved_tensors
         lm, am = _Side(*saved[:3]), _Side(*saved[3:])

@@ -5,11 +5,11 @@ from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
-from torch.autograd.function import once_differentiable
 
 from fsa.losses.formats import FORMATS, result_dtype
 from fsa.losses.transducer.inputs import Transcripts, band_starts, check_scores, check_shape, transcripts_of
 from fsa.losses.transducer.recursion import band_layout
+from ragged.autograd import first_order_only
 from ragged.indexes import materialized
 from ragged.launch import launch, teams_for
 
@@ -68,7 +68,7 @@ class _JointScores(torch.autograd.Function):
         return emit, blank
 
     @staticmethod
-    @once_differentiable
+    @first_order_only("a transducer loss")
     def backward(ctx: Any, emit_grad: Tensor, blank_grad: Tensor) -> tuple[Tensor, None, None]:
         logits, normalizers = ctx.saved_tensors
         grads = {"emit_grad": materialized(emit_grad), "blank_grad": materialized(blank_grad)}

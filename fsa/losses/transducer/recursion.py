@@ -5,10 +5,10 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.autograd.function import once_differentiable
 
 from fsa.losses.formats import result_dtype
 from fsa.losses.transducer.inputs import Extents, check_px_and_py, extents_of
+from ragged.autograd import first_order_only
 from ragged.indexes import materialized, needs_grad
 from ragged.launch import C_NAMES, eager, lanes_for, launch
 
@@ -29,7 +29,7 @@ class _Recursion(torch.autograd.Function):
     @staticmethod
     def forward(
         ctx: Any, emit: Tensor, blank: Tensor, starts: Tensor | None, extents: Extents, regular: bool, occupancy: bool
-    ) -> tuple[Tensor, Tensor, Tensor]:
+    ) -> tuple[Tensor, ...]:
         device, batch = emit.device, len(emit)
         lanes, max_waves, max_nodes = lanes_for(batch, device), extents.frames + extents.symbols, extents.symbols + 2
         totals = emit.new_empty(batch)
@@ -53,22 +53,23 @@ class _Recursion(torch.autograd.Function):
             emit_occupancy=emit_occupancy,
             blank_occupancy=blank_occupancy,
         )
-        ctx.save_for_backward(emit_occupancy, blank_occupancy)
+        tether = totals.new_empty(0)  # For `first_order_only`.
+        ctx.save_for_backward(emit_occupancy, blank_occupancy, tether)
         ctx.mark_non_differentiable(emit_occupancy, blank_occupancy)
         ctx.set_materialize_grads(False)
-        return totals, emit_occupancy, blank_occupancy
+        return totals, emit_occupancy, blank_occupancy, tether
 
     @staticmethod
-    @once_differentiable
+    @first_order_only("a transducer loss")
     def backward(ctx: Any, grad: Tensor | None, *_: None) -> tuple[Tensor | None, ...]:
-        grads = [None if grad is None else occupancy * grad[:, None, None] for occupancy in ctx.saved_tensors]
+        grads = [None if grad is None else occupancy * grad[:, None, None] for occupancy in ctx.saved_tensors[:2]]
         return *grads, None, None, None, None
 
 
 def grid_totals(px: Tensor, py: Tensor, extents: Extents, return_grad: bool) -> tuple[Tensor, Occupancies]:
     """[utterance] totals, and occupancies that are only meaningful with `return_grad`."""
     occupancy = bool(return_grad) or needs_grad(px) or needs_grad(py)
-    totals, px_grad, py_grad = _Recursion.apply(px, py, None, extents, px.shape[2] > py.shape[2], occupancy)
+    totals, px_grad, py_grad, _ = _Recursion.apply(px, py, None, extents, px.shape[2] > py.shape[2], occupancy)
     return totals, (px_grad, py_grad)
 
 
