@@ -57,7 +57,7 @@ class BuildNative(build_ext):
 
 native = Pybind11Extension(
     "ragged._native",
-    ["cuda/host/bindings.cc", *sorted(map(str, Path("cuda/units").glob("*.cc"))), "cuda/module.cc"],
+    [*sorted(map(str, Path("cuda").glob("*/*.cc"))), "cuda/module.cc"],
     include_dirs=["cuda"],
     depends=[*map(str, Path("cuda").glob("*.h")), *map(str, HEADERS)],
     cxx_std=17,

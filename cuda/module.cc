@@ -12,7 +12,8 @@ namespace fsa {
 
 namespace host {
 void bind(py::module_& module);
-}
+void bind_ngrams(py::module_& module);
+}  // namespace host
 
 // Header name -> text. setup.py generates the definition from the headers that it compiles.
 std::map<std::string, std::string> kernel_text();
@@ -45,4 +46,5 @@ PYBIND11_MODULE(_native, module) {
   module.def("host_kernels", [] { return fsa::kernel_table(); });
   module.def("kernel_text", &fsa::kernel_text);
   fsa::host::bind(module);
+  fsa::host::bind_ngrams(module);
 }

@@ -91,7 +91,7 @@ from fsa.search.transducer.search import transducer_search
 from fsa.search.transducer.streams import RnntDecodingStream, RnntDecodingStreams
 from fsa.words.grammar import grammar_fsa
 from fsa.words.lexicon import Lexicon
-from fsa.words.ngrams import NgramModel, read_arpa
+from fsa.words.ngrams import NgramModel, load_lm, read_arpa, save_lm
 from fsa.words.tokens import read_tokens
 from ragged import RaggedShape, RaggedTensor
 from ragged.indexes import index_select
@@ -173,6 +173,8 @@ __all__ = [
     "random_fsa",
     "random_fsa_vec",
     "random_paths",
+    "load_lm",
+    "save_lm",
     "read_arpa",
     "read_openfst",
     "remove_epsilon",

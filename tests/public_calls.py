@@ -43,6 +43,7 @@ SAMPLES = {
     "tokens": "SymbolTable.from_str(TOKENS)",
     "words": "SymbolTable.from_str('<eps> 0\\na 1\\nab 2\\ncab 3')",
     "lexicon": "Lexicon.spell(['a', 'ab', 'cab'], tokens)",
+    "ngrams": "MODEL.to(device)",
     "topology": "Topology('ctc', 4)",
     "hlg": "HLG.to(device).clone()",
     "speech": "spoken('a|_ab|', tokens).to(device)",
@@ -144,6 +145,8 @@ Topology('ctc', 4, 0); topology.expand(linear_fsa(texts)); estimate_token_lm(tex
 numerator_graphs(texts, topology); numerator_graphs(['a ab'], topology, lexicon=lexicon, device=device)
 denominator_graph(topology, lm=estimate_token_lm(texts, topology).to(device), device=device)
 Topology.for_lexicon('ctc', lexicon)
+MODEL.to(device); ngrams.ids(['a', 'c']); ngrams.score(['a ab', '']); ngrams.word_scores(['a ab'])
+ngrams.start_state(); ngrams.advance(ngrams.start_state(), picks); ngrams.next_scores(ints([[0], [3]]))
 
 dense_tot_scores(graphs, frames, a_to_b_map=ints([1, 0]))
 dense_tot_scores(topo, (log_probs, lengths), log_semiring=False)
@@ -182,7 +185,8 @@ transducer_search(lambda frame, rows, _: am[rows % 2, frame % 4], ints([2, 1]), 
 CALLS = [call.strip() for line in CALLS.splitlines() for call in line.split(";") if call]
 
 COVERED_ELSEWHERE = {
-    "tests/formats": "load save read_arpa read_openfst write_openfst to_dot Fsa.draw Fsa.from_str Fsa.from_openfst",
+    "tests/formats": "load save read_arpa read_openfst write_openfst to_dot Fsa.draw Fsa.from_str Fsa.from_openfst "
+    "load_lm save_lm",
     "tests/core": "SymbolTable SymbolTable.get SymbolTable.from_str SymbolTable.from_file SymbolTable.to_file",
     "tests/graphs": "Lexicon.from_file Lexicon.from_sentencepiece",
     "tests/ragged_tensors": "from_arrow from_awkward from_nested from_sparse_csr RaggedTensor.to_arrow "

@@ -1,60 +1,51 @@
 #pragma once
 
-#include <functional>
-
-#include "host/buffer.h"
-#include "host/id_table.h"
 #include "host/lines.h"
+#include "host/trie_builder.h"
+#include "host/word_ids.h"
 
 namespace fsa::host {
 
-// Reads an ARPA file of any order into a prefix tree. Node 0 is the empty history; every other node
-// is an n-gram, and comes after its parent. Scores are natural logs. A prefix that the file lacks
-// gets a node with a NaN score.
+// Reads an ARPA file of any order into a trie, a block of lines at a time.
 class ArpaParser {
  public:
-  std::vector<std::string_view> vocabulary;  // In the order of the unigrams.
-  Buffer<int> parents, words;  // [node]
-  Buffer<float> scores, backoffs;  // [node]
+  WordIds vocabulary;  // In the order of the unigrams.
+  TrieBuilder trie;
   std::vector<int64_t> declared_counts, counts;  // [order - 1]
 
-  explicit ArpaParser(std::string_view text) : lines_(text, false) {
-    add_node(-1, -1);
-    skip_title();
-    while (lines_.next()) {
+  void read(std::string_view text, bool is_last) {
+    lines_.resume(text);
+    while (part_ != kAfterEnd && lines_.next()) {
       const std::string_view first = lines_.fields[0];
-      if (first == "\\end\\") {
-        finish();
-        return;
-      }
-      if (lines_.is_last()) break;  // Whatever else is wrong with it, it may have been cut short.
-      if (first[0] == '\\') begin_section(first);
+      if (part_ == kTitle) read_title(first);
+      else if (first == "\\end\\") read_end();
+      else if (is_last && lines_.is_last()) break;  // Whatever else is wrong with it, it may have been cut short.
+      else if (first[0] == '\\') begin_section(first);
       else if (counts.empty()) read_count();
       else read_ngram();
     }
-    lines_.fail("the file ends before \\end\\, so it is truncated");
+    if (is_last && part_ == kTitle)
+      throw std::invalid_argument("no line reads \\data\\, so this is not an ARPA file, or it is truncated at line " +
+                                  std::to_string(std::max<int64_t>(lines_.number(), 1)));
+    if (is_last && part_ == kData) lines_.fail("the file ends before \\end\\, so it is truncated");
   }
 
  private:
-  static constexpr double kMaxLog = 1e20;  // So that no sum along a path overflows.
+  static constexpr double kMaxLog10 = 1e20;
 
-  void skip_title() {
-    while (lines_.next()) {
-      const std::string_view first = lines_.fields[0];
-      if (first == "\\data\\" && lines_.fields.size() == 1) return;
-      if (lines_.number() == 1 && (first == "iARPA" || first == "qARPA"))  // Their numbers mean something else.
-        lines_.fail(Lines::quote(first) + " is a format of IRSTLM's own; convert it with `compile-lm --text=yes`");
-    }
-    throw std::invalid_argument("no line reads \\data\\, so this is not an ARPA file, or it is truncated at line " +
-                                std::to_string(std::max<int64_t>(lines_.number(), 1)));
+  void read_title(std::string_view first) {
+    if (first == "\\data\\" && lines_.fields.size() == 1) part_ = kData;
+    if (lines_.number() == 1 && (first == "iARPA" || first == "qARPA"))  // Their numbers mean something else.
+      lines_.fail(Lines::quote(first) + " is a format of IRSTLM's own; convert it with `compile-lm --text=yes`");
   }
 
   // Here and in `begin_section`, an order that the header says is empty needs no heading.
-  void finish() {
-    if (vocabulary.empty()) lines_.fail("the model has no unigrams");
-    for (; counts.size() < declared_counts.size(); counts.push_back(0))
+  void read_end() {
+    if (vocabulary.size() == 0) lines_.fail("the model has no unigrams");
+    for (; counts.size() < declared_counts.size(); begin_order())
       if (declared_counts[counts.size()])
         lines_.fail("the header promises " + std::to_string(counts.size() + 1) + "-grams, but there are none");
+    part_ = kAfterEnd;
   }
 
   void read_count() {
@@ -73,8 +64,13 @@ class ArpaParser {
     while (heading != heading_of(order) && order < declared_counts.size() && !declared_counts[order - 1]) ++order;
     if (heading != heading_of(order))
       lines_.fail("expected " + heading_of(counts.size() + 1) + " or \\end\\, not " + Lines::quote(heading));
-    counts.resize(order);
-    previous_.clear();
+    while (counts.size() < order) begin_order();
+  }
+
+  void begin_order() {
+    trie.begin_order();
+    counts.push_back(0);
+    ngram_.assign(counts.size(), -1);
   }
 
   void read_ngram() {
@@ -82,57 +78,32 @@ class ArpaParser {
     if (size != order + 1 && size != order + 2)
       lines_.fail("a " + std::to_string(order) + "-gram has a log-probability, " + std::to_string(order) +
                   " words and perhaps a back-off weight, but here are " + std::to_string(size) + " fields");
-    previous_.resize(order);
-    int node = 0;
-    bool same_prefix = true;  // Files are mostly sorted, which saves most look-ups.
     for (size_t i = 0; i < order; ++i) {
       const std::string_view word = lines_.fields[i + 1];
-      same_prefix = same_prefix && previous_[i].word == word;
-      if (!same_prefix) previous_[i] = {word, child(node, word_id(word, order == 1))};
-      node = previous_[i].node;
+      if (ngram_[i] < 0 || vocabulary[ngram_[i]] != word) ngram_[i] = word_id(word);  // Most files are sorted.
     }
-    if (!std::isnan(scores[node])) lines_.fail("this n-gram is listed twice");
-    scores[node] = natural_log(0, "the log-probability");
-    if (size == order + 2) backoffs[node] = natural_log(order + 1, "the back-off weight");
+    const float score = natural_log(0, "the log-probability");
+    trie.add(ngram_.data(), score, size == order + 2 ? natural_log(order + 1, "the back-off weight") : 0);
     ++counts.back();
   }
 
   float natural_log(size_t field, const char* what) const {
     const double value = lines_.real(field, what);
-    if (value > kMaxLog) lines_.fail(std::string(what) + " is infinite or too large");
-    return float(value * std::log(10.0));
+    if (value > kMaxLog10) lines_.fail(std::string(what) + " is infinite or too large");
+    return float(value * M_LN10);
   }
 
-  int word_id(std::string_view word, bool may_be_new) {
-    const int fresh = int(vocabulary.size());
-    const int id = word_ids_.find_or_add(std::hash<std::string_view>()(word), fresh,
-                                         [&](int other) { return vocabulary[other] == word; });
-    if (id != fresh) return id;
-    vocabulary.push_back(word);
-    if (may_be_new) return id;
+  int word_id(std::string_view word) {
+    const int fresh = vocabulary.size(), id = vocabulary.find_or_add(word);
+    if (id != fresh || counts.size() == 1) return id;
     if (word != "<s>") lines_.fail("the word " + Lines::quote(word) + " has no unigram");
-    const int unigram = child(0, id);
-    scores[unigram] = -INFINITY;  // It is never predicted, so it needs no probability.
+    trie.add_late_word(id);  // It is never predicted, so it needs no probability.
     return id;
   }
 
-  int child(int parent, int word) {
-    const int node = nodes_.find_or_add(mix(0, uint64_t(parent) << 32 | word), words.size(),
-                                        [&](int other) { return parents[other] == parent && words[other] == word; });
-    if (node == words.size()) add_node(parent, word);
-    return node;
-  }
-
-  void add_node(int parent, int word) { parents.push(parent), words.push(word), scores.push(NAN), backoffs.push(0); }
-
-  struct Prefix {
-    std::string_view word;
-    int node;
-  };
-
-  Lines lines_;
-  IdTable word_ids_, nodes_;
-  std::vector<Prefix> previous_;  // [position in the last n-gram]
+  enum { kTitle, kData, kAfterEnd } part_ = kTitle;
+  Lines lines_{"", false};
+  std::vector<int> ngram_;  // The words of the last line.
 };
 
 }  // namespace fsa::host

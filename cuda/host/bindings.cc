@@ -6,7 +6,7 @@
 
 #include <optional>
 
-#include "host/arpa.h"
+#include "host/arrays.h"
 #include "host/ctc_expansion.h"
 #include "host/determinize.h"
 #include "host/distances.h"
@@ -25,10 +25,6 @@ namespace py = pybind11;
 namespace fsa::host {
 namespace {
 
-using Ints = py::array_t<int, py::array::c_style>;
-using Floats = py::array_t<float, py::array::c_style>;
-using Doubles = py::array_t<double, py::array::c_style>;
-
 struct Batch {
   Ints state_splits, arc_splits, dests, labels;
   std::optional<Doubles> scores;
@@ -41,13 +37,7 @@ struct Batch {
   }
 };
 
-template <class T>
-py::array_t<T> give(Buffer<T>& buffer) {
-  const py::ssize_t size = buffer.size();
-  if (size == 0) return py::array_t<T>(0);
-  T* const data = buffer.release();
-  return py::array_t<T>(size, data, py::capsule(data, [](void* memory) { std::free(memory); }));
-}
+using host::give;
 
 py::tuple give(Rows& rows) { return py::make_tuple(give(rows.splits), give(rows.values)); }
 
@@ -113,11 +103,6 @@ py::tuple parse_text(std::string_view text, bool openfst, int num_aux, int num_r
                         give(parsed.scores), give(parsed.aux_labels), ragged);
 }
 
-std::string_view bytes_of(const py::buffer& buffer) {
-  const py::buffer_info info = buffer.request();
-  return {static_cast<const char*>(info.ptr), size_t(info.size)};
-}
-
 py::tuple give(OpenFstReader&& fst) {
   return py::make_tuple(give(fst.arc_splits), give(fst.dests), give(fst.labels), give(fst.aux_labels),
                         give(fst.scores));
@@ -131,12 +116,6 @@ py::tuple read_vector_fst(const py::buffer& body, int64_t num_states, int64_t st
 py::tuple read_const_fst(const py::buffer& states, const py::buffer& arcs, int64_t start) {
   const std::string_view state_bytes = bytes_of(states), arc_bytes = bytes_of(arcs);
   return give(without_gil([&] { return OpenFstReader::of_const(state_bytes, arc_bytes, start); }));
-}
-
-py::tuple parse_arpa(std::string_view text) {
-  ArpaParser parsed = without_gil([&] { return ArpaParser(text); });
-  return py::make_tuple(parsed.vocabulary, give(parsed.parents), give(parsed.words), give(parsed.scores),
-                        give(parsed.backoffs), parsed.declared_counts, parsed.counts);
 }
 
 py::tuple decoding_graph(const Batch& grammar, const Spellings& spellings, const Speller& speller, int blank,
@@ -202,7 +181,6 @@ void bind(py::module_& module) {
   module.def("parse_text", &parse_text);
   module.def("read_vector_fst", &read_vector_fst);
   module.def("read_const_fst", &read_const_fst);
-  module.def("parse_arpa", &parse_arpa);
   bind_decoding_graphs(module);
 }
 

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cstdint>
 #include <cstdlib>
+#include <limits>
 #include <new>
 #include <stdexcept>
 #include <string>
@@ -33,7 +34,7 @@ struct Budget {
 
 // A growing array of plain values. It grows with realloc, which moves large blocks by remapping
 // them, so that unlike a vector it never holds two copies; and NumPy can take over its memory.
-template <class T>
+template <class T, class Size = int>
 class Buffer {
  public:
   Buffer() = default;
@@ -42,10 +43,15 @@ class Buffer {
         capacity_(std::exchange(other.capacity_, 0)) {}
   ~Buffer() { std::free(data_); }
 
-  int size() const { return int(size_); }
+  Size size() const { return Size(size_); }
   T* data() const { return data_; }
   T& operator[](int64_t i) const { return data_[i]; }
-  void truncate(int size) { size_ = size; }
+  void truncate(Size size) { size_ = size; }
+
+  void resize(Size size, T filler) {
+    while (size_ < size) push(filler);
+    size_ = size;
+  }
 
   void push(T value) {
     if (size_ == capacity_) grow();
@@ -60,10 +66,10 @@ class Buffer {
 
  private:
   __attribute__((noinline)) void grow() {
-    if (size_ == kMaxElements)
-      throw std::runtime_error("the result has more than " + std::to_string(kMaxElements) +
-                               " elements, which is the limit");
-    const int64_t capacity = std::min(kMaxElements, capacity_ + capacity_ / 2 + 16);
+    constexpr int64_t kLimit = std::numeric_limits<Size>::max();
+    if (size_ == kLimit)
+      throw std::runtime_error("the result has more than " + std::to_string(kLimit) + " elements, which is the limit");
+    const int64_t capacity = std::min(kLimit, capacity_ + capacity_ / 2 + 16);
     T* const data = static_cast<T*>(std::realloc(data_, capacity * sizeof(T)));
     if (!data) throw std::bad_alloc();
     prefer_huge_pages(data, capacity * sizeof(T));

@@ -32,6 +32,9 @@ class Lines {
     return !fields.empty();
   }
 
+  // Goes on to the next block of whole lines.
+  void resume(std::string_view text) { rest_ = text; }
+
   int64_t number() const { return number_; }
   bool is_last() const { return rest_.empty(); }
 

@@ -4,10 +4,14 @@
 //   begin(), empty()       the states after <s> and after nothing
 //   advance(state, word)   -> Advanced<State>: the word's natural-log probability by true back-off, and the next state
 //   unigram(word)          its probability after nothing
+//   has(word), num_words   whether a number is a word, and how many are
 //   id(state)              a uint64 that is equal for equal states, and for no others
 //
-// A word is a position in the model's vocabulary. A model may come from a damaged file that was never read whole, so
-// these clamp whatever they load: the result may then be wrong, but no access strays and no loop runs on.
+// A word is a position in the model's vocabulary. Any other number, such as -1, is a word that the model lacks: it pays
+// for backing off to the empty history, and no more.
+//
+// A model may come from a damaged file that was never read whole, so these clamp whatever they load: the result may
+// then be wrong, but no access strays, no loop runs on, and no score is NaN or +inf.
 #pragma once
 
 #include "team/team.h"
@@ -19,5 +23,22 @@ struct Advanced {
   float score;
   State state;  // The shortest history that predicts the same.
 };
+
+constexpr float kLargestLog = 1e21f;  // So that no sum along a path overflows.
+
+KERNEL float sound_score(float score) { return score <= kLargestLog ? score : -infinity(); }
+
+// Python holds states as int32 tensors, [state][field].
+template <class State>
+KERNEL State load_state(Span<const int> states, int64 i) {
+  State state;
+  memcpy(&state, states.row(i, sizeof(State) / sizeof(int)).data, sizeof(State));
+  return state;
+}
+
+template <class State>
+KERNEL void store_state(Span<int> states, int64 i, const State& state) {
+  memcpy(states.row(i, sizeof(State) / sizeof(int)).data, &state, sizeof(State));
+}
 
 }  // namespace fsa

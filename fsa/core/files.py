@@ -1,19 +1,30 @@
 """Reading users' text files, and writing files whole or not at all."""
 
+import bz2
 import gzip
-import io
+import lzma
+import mmap
 import os
 import re
 import uuid
 import zlib
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
+from io import BufferedReader
 from pathlib import Path
-from typing import BinaryIO
+from typing import Any, BinaryIO
+
+from fsa.core.progress import fraction_bar
 
 FilePath = str | os.PathLike[str]
 
-_CHUNK_BYTES = 1 << 16
+_CHUNK_BYTES = 1 << 18
+# A suffix -> the format's name, how its files begin, and its module.
+COMPRESSIONS: dict[str, tuple[str, bytes, Any]] = {
+    ".gz": ("gzip", rb"\x1f\x8b", gzip),
+    ".bz2": ("bzip2", rb"BZh[1-9]1AY&SY", bz2),
+    ".xz": ("xz", rb"\xfd7zXZ\x00", lzma),
+}
 
 
 @contextmanager
@@ -25,42 +36,98 @@ def naming(path: FilePath) -> Iterator[None]:
         raise ValueError(f"{path}: {error}") from None
 
 
-def _line_at_end(data: bytes) -> int:
-    return data.count(b"\n") + data.count(b"\r") - data.count(b"\r\n") + 1
+def _line_ends(data: bytes) -> int:
+    return data.count(b"\n") + (data.count(b"\r") - data.count(b"\r\n") if b"\r" in data else 0)
 
 
-def _gunzipped(file: BinaryIO, limit: int) -> bytes:
-    """Read in chunks, to know how far the sound part goes."""
-    archive, data = gzip.GzipFile(fileobj=file), io.BytesIO()
+def _decoded(data: bytes, lines_before: int) -> str:
     try:
-        while chunk := archive.read1(_CHUNK_BYTES if limit < 0 else limit - data.tell()):
-            data.write(chunk)
-    except (EOFError, gzip.BadGzipFile, zlib.error) as error:
-        sound = data.getvalue()
-        place = f"byte {len(sound):,}" if b"\0" in sound else f"line {_line_at_end(sound)}"
-        raise ValueError(f"{place}: the gzip data is truncated or corrupt ({error})") from None
-    return data.getvalue()
+        return data.decode("utf-8" if lines_before else "utf-8-sig")
+    except UnicodeDecodeError as error:
+        cause = "the text is not UTF-8; save it in that encoding"
+        if error.reason == "unexpected end of data":
+            cause = "the file ends within a character, so it is truncated or not UTF-8"
+        raise ValueError(f"line {lines_before + _line_ends(error.object[: error.start]) + 1}: {cause}") from None
+
+
+class Source:
+    """A file or a pipe, plain or compressed, which is read once."""
+
+    def __init__(self, path: FilePath, file: BufferedReader, advance: Callable[[float], object] | None) -> None:
+        self.path, self.file, self._advance = path, file, advance
+        self._stream, self._compression = file, ""
+        for name, magic, module in COMPRESSIONS.values():
+            if re.match(magic, file.peek(10)):
+                self._stream, self._compression = module.open(file), name
+        self._size = os.fstat(file.fileno()).st_size if file.seekable() else 0
+        self._held = bytearray()  # Read, and not yet given out.
+        self._lines = self._position = 0  # Lines given out, and bytes of the file reported to `advance`.
+
+    def _read_more(self, size: int) -> int:
+        """A chunk at a time, to know how far the sound part goes."""
+        try:
+            chunk = self._stream.read1(size)
+        except (EOFError, OSError, zlib.error, lzma.LZMAError) as error:
+            if getattr(error, "errno", None):
+                raise
+            sound = bytes(self._held)
+            place = f"byte {len(sound):,}" if b"\0" in sound else f"line {self._lines + _line_ends(sound) + 1}"
+            raise ValueError(f"{place}: the {self._compression} data is truncated or corrupt ({error})") from None
+        self._held += chunk
+        if self._advance and self._size:
+            position = min(self.file.tell(), self._size)
+            self._advance((position - self._position) / self._size)
+            self._position = position
+        return len(chunk)
+
+    def read(self, limit: int = -1) -> bytes:
+        """All of it, or its first `limit` bytes, which are not used up."""
+        while not 0 <= limit <= len(self._held) and self._read_more(_CHUNK_BYTES if limit < 0 else limit):
+            pass
+        return bytes(self._held if limit < 0 else self._held[:limit])
+
+    def starts_with(self, magic: bytes) -> bool:
+        return self.read(len(magic)) == magic
+
+    def mapped(self) -> memoryview:
+        """All of it, read-only. A plain file's pages are read when they are touched, and shared among processes."""
+        if self._size and not self._compression:
+            return memoryview(mmap.mmap(self.file.fileno(), 0, access=mmap.ACCESS_READ))
+        return memoryview(self.read())
+
+    def text_blocks(self) -> Iterator[tuple[str, bool]]:
+        """Blocks of whole lines of UTF-8, each with whether it is the last, which holds the last line."""
+        held = self._held
+        while size := self._read_more(_CHUNK_BYTES):
+            new = len(held) - size
+            if end := 1 + max(held.rfind(b"\n", new, -1), held.rfind(b"\r", new, -2)):  # Never within CR LF.
+                block = bytes(held[:end])
+                del held[:end]
+                yield _decoded(block, self._lines), False
+                self._lines += _line_ends(block)
+        yield _decoded(bytes(held), self._lines), True
+
+
+@contextmanager
+def opened(path: FilePath, progress: bool = False) -> Iterator[Source]:
+    """A ValueError within the block is given the file's name."""
+    with naming(path), open(path, "rb") as file, ExitStack() as stack:
+        yield Source(path, file, stack.enter_context(fraction_bar("reading", True)).update if progress else None)
 
 
 def read_bytes(path: FilePath, limit: int = -1) -> bytes:
-    """A file, plain or gzipped, or its first `limit` bytes."""
-    with naming(path), open(path, "rb") as file:
-        if limit >= 0 and not file.seekable():
+    """A file, plain or compressed, or its first `limit` bytes."""
+    with opened(path) as source:
+        if limit >= 0 and not source.file.seekable():
             raise ValueError("the format of a pipe cannot be told without using it up; save it to a file")
-        return _gunzipped(file, limit) if file.peek(2).startswith(b"\x1f\x8b") else file.read(limit)
+        return source.read(limit)
 
 
 def read_text(path: FilePath) -> str:
-    """A UTF-8 file, plain or gzipped."""
+    """A UTF-8 file, plain or compressed."""
     data = read_bytes(path)
     with naming(path):
-        try:
-            return data.decode("utf-8-sig")
-        except UnicodeDecodeError as error:
-            cause = "the text is not UTF-8; save it in that encoding"
-            if error.reason == "unexpected end of data":
-                cause = "the file ends within a character, so it is truncated or not UTF-8"
-            raise ValueError(f"line {_line_at_end(error.object[: error.start])}: {cause}") from None
+        return _decoded(data, 0)
 
 
 def split_fields(text: str) -> list[str]:

@@ -2,17 +2,19 @@
 
 import sys
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from typing import Any
 
 # Work that ends sooner shows no bar.
 DELAY_SECONDS = 1.0
 
+_FULL = 1 + 1e-6
+
 _open_bars: list[Any] = []
 
 
 @contextmanager
-def progress_bar(total: int, **options: Any) -> Iterator[Any]:
+def progress_bar(total: float, **options: Any) -> Iterator[Any]:
     """A tqdm bar on stderr, which clears itself at the end."""
     from tqdm import tqdm
 
@@ -22,6 +24,11 @@ def progress_bar(total: int, **options: Any) -> Iterator[Any]:
             yield bar
         finally:
             _open_bars[:] = [other for other in _open_bars if other is not bar]
+
+
+def fraction_bar(stage: str, is_shown: bool) -> AbstractContextManager[Any]:
+    """A bar that is updated by fractions of the whole. They may add up to a little over 1."""
+    return progress_bar(_FULL, desc=stage, disable=not is_shown, bar_format="{l_bar}{bar:20}| {elapsed}<{remaining}")
 
 
 def say(line: str) -> None:

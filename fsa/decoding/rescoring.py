@@ -18,6 +18,7 @@ from fsa.decoding.word_lattice import WordLattice
 from fsa.words.case import WordFinder
 from fsa.words.grammar import grammar_fsa
 from fsa.words.ngrams import SENTENCE_END, SENTENCE_START, NgramModel
+from fsa.words.ngrams.trie import from_prefix_tree
 from fsa.words.vocabulary import UNKNOWN_COST, UNKNOWN_TOKEN_COST, Vocabulary
 from ragged import _native
 from ragged.indexes import gather
@@ -34,7 +35,7 @@ class _Grammar:
     """A model as an automaton, with one word that stands for all that it lacks."""
 
     def __init__(self, lm: NgramModel) -> None:
-        scores = dict(zip(lm._words[lm._parents == 0].tolist(), lm._scores[lm._parents == 0].tolist()))
+        scores = lm._unigrams().tolist()
         unknowns = [w for i, w in enumerate(lm.vocabulary) if w.lower() == "<unk>" and scores[i] > _IMPOSSIBLE]
         self.scores_unknown_words = bool(unknowns)
         if not unknowns:
@@ -53,10 +54,11 @@ class _Grammar:
 
 def _with_unigram(lm: NgramModel, word: str) -> NgramModel:
     """The model with one more word, of log-probability 0."""
-    node = zip((lm._parents, lm._words, lm._scores, lm._backoffs), (0, len(lm.vocabulary), 0, 0))
-    return NgramModel(
-        [*lm.vocabulary, word], lm.counts, *(torch.cat([old, old.new_tensor([new])]) for old, new in node)
-    )
+    trie = lm._trie
+    nodes = zip((trie.parents(), trie.words, trie.scores), (0, len(lm.vocabulary), 0))
+    parents, words, scores = [torch.cat([old, old.new_tensor([new])]) for old, new in nodes]
+    backoffs = torch.cat([trie.backoffs, trie.backoffs.new_zeros(len(words) - len(trie.backoffs))])
+    return NgramModel([*lm.vocabulary, word], lm.counts, from_prefix_tree(lm.order, parents, words, scores, backoffs))
 
 
 _GRAMMARS: weakref.WeakKeyDictionary[NgramModel, _Grammar] = weakref.WeakKeyDictionary()

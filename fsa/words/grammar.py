@@ -13,43 +13,22 @@ from ragged.launch import eager
 
 
 class _Tree:
-    """The n-grams of a model that use only wanted words, each linked to its longest suffix among them."""
+    """The n-grams of a model that use only wanted words, each linked to a suffix that predicts the same."""
 
     def __init__(self, lm: NgramModel, is_wanted: Tensor) -> None:
-        self.parents, self.words = lm._parents, lm._words
-        self.scores, self.backoffs = lm._scores.clone(), lm._backoffs.clone()
-        self.by_order = [true_positions(self.parents < 0)]  # [order] -> nodes
-        usable = is_wanted[self.words] & (self.parents >= 0)
-        for _ in range(lm.order):
-            is_parent = torch.zeros_like(usable)
-            is_parent[self.by_order[-1]] = True
-            self.by_order.append(true_positions(usable & is_parent[self.parents]))
-        self.backoffs[self.by_order[-1]] = 0  # The longest n-grams are never a history.
-        self.suffixes = torch.zeros_like(self.parents)
-        self._stride = len(lm.vocabulary)
-        self._nodes = torch.cat(self.by_order[1:-1] or self.by_order[1:])  # Those that can be a suffix.
-        self._keys, order = self._key(self.parents[self._nodes], self.words[self._nodes]).sort()
-        self._nodes = self._nodes[order]
-        for nodes in self.by_order[2:]:
-            self._link(nodes)
-
-    def _key(self, histories: Tensor, words: Tensor) -> Tensor:
-        return histories.long() * self._stride + words
-
-    def _link(self, nodes: Tensor) -> None:
-        """Back off from each node's history until its word is found, which also scores an unlisted prefix."""
-        histories = self.parents[nodes]
-        paid = torch.zeros(len(nodes), dtype=torch.float32, device=nodes.device)
-        while len(nodes):
-            paid = paid + self.backoffs[histories]
-            histories = self.suffixes[histories]
-            keys = self._key(histories, self.words[nodes])
-            positions = torch.searchsorted(self._keys, keys).clamp_(max=len(self._keys) - 1)
-            found = self._keys[positions] == keys  # Always, by the time the history is empty.
-            done, suffixes = nodes[found], self._nodes[positions[found]]
-            self.suffixes[done] = suffixes
-            self.scores[done] = self.scores[done].where(~self.scores[done].isnan(), paid[found] + self.scores[suffixes])
-            nodes, histories, paid = nodes[~found], histories[~found], paid[~found]
+        trie = lm._trie
+        self.parents, self.words, self.scores = trie.parents(), trie.words, trie.scores
+        usable = is_wanted[self.words]
+        usable[0] = True
+        self.by_order = [self.parents.new_zeros(1)]  # [order] -> nodes
+        for nodes in map(trie.nodes, range(1, lm.order + 1)):
+            usable[nodes] &= usable[self.parents[nodes]]
+            self.by_order.append(true_positions(usable[nodes]) + nodes.start)
+        longest = trie.nodes(lm.order)  # These are no history, and lead straight to a suffix.
+        self.suffixes = torch.cat(
+            [trie.suffixes, lm.to("cpu")._advanced(self.parents[longest], self.words[longest])[1]]
+        )
+        self.backoffs = torch.cat([trie.backoffs, torch.zeros_like(self.scores[longest])])
 
     def landings(self, is_state: Tensor) -> tuple[Tensor, Tensor]:
         """[node] its longest suffix that is a state, which may be itself, and the back-off scores on the way."""

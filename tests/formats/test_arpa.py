@@ -40,7 +40,6 @@ def test_counts_that_disagree_with_the_header_give_a_warning(tmp_path):
         (ARPA.replace("-0.3\ta ab", "-0.3\ta abba").encode(), "line 16: the word 'abba' has no unigram"),
         (ARPA.replace("-0.3\ta ab", "-0.3\ta").encode(), "line 16: a 2-gram has"),
         (ARPA.replace("-0.3\ta ab", "-0,3\ta ab").encode(), "line 16.*'-0,3'"),
-        (ARPA.replace("cab a\n", "a ab\n").encode(), "line 18.*twice"),
         (ARPA.replace("\\2-grams", "\\4-grams").encode(), "line 14: expected"),
         (ARPA.replace("zoo", "caf\xe9").encode("latin-1"), "line 12.*not UTF-8"),
     ],
@@ -49,3 +48,9 @@ def test_counts_that_disagree_with_the_header_give_a_warning(tmp_path):
 def test_a_malformed_file_names_the_line_and_the_cause(tmp_path, data, cause):
     with pytest.raises(ValueError, match=f"lm: .*{cause}"):
         grammar(tmp_path / "lm", data)
+
+
+def test_a_repeated_ngram_keeps_its_first_line(tmp_path):
+    repeats = ARPA.replace("-0.25\tcab a\n", "-0.25\tcab a\n-2\ta ab\t-1\n").replace("-1.3\tzoo", "-1.3\tzoo\n-5\tab")
+    with pytest.warns(UserWarning, match="2 of the lines repeat an n-gram, such as 'ab'"):
+        assert same(grammar(tmp_path / "lm", repeats.encode()), grammar(tmp_path / "clean", ARPA.encode()))

@@ -1,5 +1,7 @@
 """One run of every kernel, on rows longer than a GPU's team, against the host build. Short enough for a sanitizer."""
 
+from pathlib import Path
+
 import pytest
 import torch
 
@@ -108,6 +110,16 @@ def decoded_words(device, dtype):
         yield torch.tensor([(len(span.text), span.start, span.end, span.confidence) for span in decoding.word_spans])
 
 
+def language_models(device, dtype):
+    for name in ("probing.bin", "version-1.lm"):
+        lm = fsa.load_lm(Path(__file__).parents[1] / "formats" / "lm" / name).to(device)
+        words = torch.arange(600, device=device) * 7 % 41 % len(lm.vocabulary)
+        states = lm.start_state()
+        for shift in range(3):
+            scores, states = lm.advance(states, words.roll(shift))
+        yield from (scores, states, lm.next_scores(states[:5]), lm.score(["a b ab zebra"] * 300))
+
+
 REALS, HALVES = (torch.float32, torch.float64), (torch.float16, torch.bfloat16)
 # Each part runs in each of its dtypes.
 PARTS = {
@@ -121,6 +133,7 @@ PARTS = {
     transducer_search: (torch.float32,),
     alignments: REALS,
     decoded_words: REALS,
+    language_models: (torch.float32,),
 }
 STOPS = [(part, dtype) for part, dtypes in PARTS.items() for dtype in dtypes]
 HOST_ONLY = {"DenseTotals<float, Floats>"}  # Utterances side by side in a vector register.

@@ -1,0 +1,7 @@
+"""Back-off n-gram language models: their layouts, their files, and how they are estimated."""
+
+from fsa.words.ngrams.arpa import read_arpa
+from fsa.words.ngrams.files import load_lm, save_lm
+from fsa.words.ngrams.model import SENTENCE_END, SENTENCE_START, NgramModel
+
+__all__ = ["SENTENCE_END", "SENTENCE_START", "NgramModel", "load_lm", "read_arpa", "save_lm"]
