@@ -24,7 +24,7 @@ from ragged.create import (
     from_tensors,
 )
 from ragged.data import collate
-from ragged.methods.within_rows import Sorted
+from ragged.methods.base import Sorted
 from ragged.shape import RaggedShape, create_ragged_shape2, random_ragged_shape, regular_ragged_shape
 from ragged.tensor import RaggedTensor, cat, create_ragged_tensor, index, index_and_sum, stack
 

@@ -26,6 +26,7 @@ from ragged.launch import eager
 from ragged.rows import select_rows
 
 _FEW = 256  # So few row splits are quicker to go through as a list.
+_LINE, _LISTED = 100, 6  # The most characters that `repr` draws, and lengths that it lists.
 
 
 class RaggedShape:
@@ -185,7 +186,10 @@ class RaggedShape:
     def __getitem__(self, i: int) -> RaggedShape:
         """The shape of item `i`, which has one axis fewer. It needs 3 axes or more."""
         if self.num_axes == 2:
-            raise ValueError("a row of a shape with two axes has only one, and so is not a ragged shape")
+            raise ValueError(
+                "a row of a shape with two axes has only one, and so is not a ragged shape. For the size of a "
+                f"dimension of a ragged tensor x, use x.size({i if isinstance(i, int) else ''})"
+            )
         i = check_index(i, self.dim0)
         return slice_rows(self, 0, i, i + 1)[0].remove_axis(0)
 
@@ -197,8 +201,16 @@ class RaggedShape:
             mine is theirs or torch.equal(mine, theirs) for mine, theirs in zip(self._splits, other._splits)
         )
 
-    def __repr__(self) -> str:
+    def __str__(self) -> str:
         return text.spaced(text.outline(self._splits, self._sizes, lambda _: "x"))
+
+    def __repr__(self) -> str:
+        """The drawing if it fits on a line, and otherwise the first lengths on each ragged axis."""
+        if sum(self._sizes) <= _LINE and len(drawing := str(self)) <= _LINE:
+            return drawing
+        lengths = [", ".join(map(str, splits[: _LISTED + 1].diff().tolist())) for splits in self._splits]
+        listed = [f"[{each}{', ...' * (rows > _LISTED)}]" for each, rows in zip(lengths, self._sizes)]
+        return f"<RaggedShape of {self.dim0} rows and {self.numel()} elements, with lengths {' and '.join(listed)}>"
 
     def __getstate__(self) -> dict[str, object]:
         return {"version": 1, "row_splits": self._splits, "item_sizes": self._boxes}

@@ -17,15 +17,18 @@ from ragged.methods.arithmetic import Arithmetic
 from ragged.methods.axes import Axes
 from ragged.methods.base import checked_values
 from ragged.methods.export import Export
+from ragged.methods.like_torch import LikeTorch
+from ragged.methods.reductions import Reductions
 from ragged.methods.within_rows import WithinRows
 from ragged.ops.axes import unsqueezed, with_ragged_axes
 from ragged.ops.join import cat_shapes, cat_within_rows, check_same_axes
+from ragged.rules.table import Function, rule
 from ragged.shape import RaggedShape, check_axis, regular_shape, shape_of
 
 _Parts = tuple[RaggedShape, Tensor]
 
 
-class RaggedTensor(Arithmetic, WithinRows, Axes, Export):
+class RaggedTensor(Arithmetic, Reductions, WithinRows, Axes, Export, LikeTorch):
     """Rows of different lengths, nested to any depth and stored end to end in `values`.
 
     Build one from nested lists, from their text, from a dense tensor, or from a shape and values,
@@ -130,25 +133,40 @@ def _joined(parts: list[_Parts], axis: int) -> RaggedTensor:
     return RaggedTensor._of(*cat_within_rows(shapes, values, axis))
 
 
+def _axis_or_dim(axis: int, dim: int | None, ndim: int) -> int:
+    if dim is None:
+        return check_axis(axis, ndim)
+    if axis:
+        raise TypeError("give axis or dim, not both")
+    return check_axis(dim, ndim, name="dim")
+
+
 @eager
-def cat(srcs: Sequence[RaggedTensor | Tensor] = (), axis: int = 0, *, tensors: Any = None) -> RaggedTensor:
-    """Join along `axis`, as `torch.cat` does. Only later ragged axes may differ between the inputs.
+def cat(
+    srcs: Sequence[RaggedTensor | Tensor] = (), axis: int = 0, *, tensors: Any = None, dim: int | None = None
+) -> RaggedTensor:
+    """Join along `axis` or `dim`, as `torch.cat` does. Only later ragged axes may differ between the inputs.
 
     The inputs may be passed as `tensors`, or under k2's name for them, `srcs`.
     """
     parts, ndim = _parts_of(srcs if tensors is None else tensors)
-    axis = check_axis(axis, ndim)
+    axis = _axis_or_dim(axis, dim, ndim)
     _check_sizes(parts, axis, axis)
     return _joined(parts, axis)
 
 
 @eager
-def stack(tensors: Sequence[RaggedTensor | Tensor], axis: int = 0) -> RaggedTensor:
-    """Join `tensors` along a new `axis`, as `torch.stack` does. Ragged axes after it may differ between them."""
+def stack(tensors: Sequence[RaggedTensor | Tensor], axis: int = 0, *, dim: int | None = None) -> RaggedTensor:
+    """Join `tensors` along a new `axis` or `dim`, as `torch.stack` does. Later ragged axes may differ between them."""
     parts, ndim = _parts_of(tensors)
-    axis = check_axis(axis, ndim + 1)
+    axis = _axis_or_dim(axis, dim, ndim + 1)
     _check_sizes(parts, axis, -1)
     return _joined([unsqueezed(*part, axis) for part in parts], axis)
+
+
+@rule("cat concat concatenate stack")
+def _join(function: Function, /, tensors: Sequence[RaggedTensor | Tensor], dim: int = 0) -> RaggedTensor:
+    return stack(tensors, dim=dim) if function.__name__ == "stack" else cat(tensors, dim=dim)
 
 
 @checked

@@ -81,6 +81,7 @@ ragged.from_offsets(floats, ints([0, 2])); ragged.from_tensors([table, noise(2, 
 ragged.from_padded(log_probs, lengths); ragged.from_padded(table, mask=table < -1)
 ragged.from_packed(vectors.to_packed(), shape)
 
+rows.dim(); vectors.size(2)
 rows.requires_grad_(False); rows.numel(); rows.tot_size(1); rows.row_splits(1); rows.row_ids(1); rows.row_lengths(1)
 rows.with_values(table); rows.map_values(torch.neg); rows.to(device, torch.float64); rows.cpu(); rows.is_pinned()
 rows.clone(); rows.detach(); rows.tolist(); rows.to_str_simple(); rows.abs(); rows.exp(); (-rows).log(); (-rows).sqrt()
@@ -191,6 +192,12 @@ COVERED_ELSEWHERE = {
     "tests/graphs": "Lexicon.from_file Lexicon.from_sentencepiece",
     "tests/ragged_tensors": "from_arrow from_awkward from_nested from_sparse_csr RaggedTensor.to_arrow "
     "RaggedTensor.to_awkward RaggedTensor.to_nested RaggedTensor.cuda RaggedTensor.pin_memory",
+    # The methods that come from the table of rules, and so take torch's arguments.
+    "tests/ragged_tensors/test_torch_functions.py": " ".join(
+        f"RaggedTensor.{name}"
+        for name, method in inspect.getmembers(ragged.RaggedTensor, inspect.isfunction)
+        if not name.startswith("_") and list(inspect.signature(method).parameters) == ["self", "args", "kwargs"]
+    ),
 }
 # Results and constants, which callers do not construct.
 RECORDS = "Alignment DecoderStream Decoding DeterminizeWeightPushingType Hypothesis NgramModel PartialResult Span"

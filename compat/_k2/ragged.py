@@ -14,7 +14,9 @@ from ragged import (
     random_ragged_shape,
     regular_ragged_shape,
 )
+from ragged.methods import reductions
 
+reductions.warns_of_axes = False  # In a k2 program, the first argument is meant as the initial value.
 for _ours, _names in K2_NAMES.items():
     pickle_as(_ours, _names)
 torch.serialization.add_safe_globals([RaggedShape, RaggedTensor, SymbolTable, *K2_CLASSES])

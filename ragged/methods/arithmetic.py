@@ -12,13 +12,10 @@ import torch
 from torch import Tensor
 
 from ragged.arguments import checked
-from ragged.indexes import check_same_device
-from ragged.launch import eager
 from ragged.methods.base import Base
 from ragged.ops.axes import with_ragged_axes
 from ragged.ops.columns import comparable
-from ragged.ops.join import check_same_axes
-from ragged.ops.reduce import spread
+from ragged.rules.broadcast import aligned, fitted_plain
 from ragged.shape import RaggedShape
 
 if TYPE_CHECKING:
@@ -51,18 +48,6 @@ def _unary(function: Callable[[Tensor], Tensor]) -> Callable[[Any], Any]:
     return method
 
 
-def _spread(values: Tensor, shape: RaggedShape, axis: int) -> Tensor:
-    """Repeat what each element of an axis has for all the elements under it."""
-    for inner in range(axis + 1, shape.num_axes):
-        values = spread(values, shape.row_splits(inner), shape.tot_size(inner))
-    return values
-
-
-def _padded_dims(values: Tensor, ndim: int) -> Tensor:
-    """With dense dimensions of size 1 added at the end, so that one number per element meets a whole vector."""
-    return values[(..., *[None] * (ndim - values.ndim))] if values.ndim < ndim else values
-
-
 class Arithmetic(Base):
     """The other operand may be:
 
@@ -75,28 +60,14 @@ class Arithmetic(Base):
     __slots__ = ()
     __array_ufunc__ = None  # NumPy scalars must defer to us, and not treat us as a sequence.
 
-    @eager
     def _aligned(self, other: Any) -> tuple[RaggedShape, Tensor, Any]:
         shape, values = self._shape, self._values
-        if isinstance(other, Base):
-            return _aligned_ragged(self, other)
-        if not isinstance(other, Tensor) or other.ndim == 0:
-            return shape, values, other
-        check_same_device(**{"the ragged tensor": values.device, "the other operand": other.device})
-        axes = shape.num_axes
-        if other.ndim < values.ndim and all(
-            n in (1, m) or m == 1 for n, m in zip(other.shape[::-1], values.shape[::-1])
-        ):
-            return shape, values, other
-        if other.ndim == values.ndim and len(other) in (1, shape.tot_size(-2)):
-            return shape, values, other if len(other) == 1 else _spread(other, shape, axes - 2)
-        if other.shape[1:axes] == (1,) * (axes - 1) and other.ndim == self.ndim and len(other) in (1, shape.dim0):
-            per_item = other.flatten(0, axes - 1)
-            return shape, values, per_item if len(other) == 1 else _spread(per_item, shape, 0)
-        raise ValueError(
-            f"a tensor of the shape {list(other.shape)} does not fit: one value per row has the shape "
-            f"{[shape.tot_size(-2), *values.shape[1:]]}, in which any size may be 1"
-        )
+        if not isinstance(other, Base):
+            return shape, values, fitted_plain(other, shape, values) if isinstance(other, Tensor) else other
+        if other._shape is shape and other._values.ndim == values.ndim:
+            return shape, values, other._values
+        shape, (mine, theirs) = aligned([self, other])
+        return shape, mine, theirs
 
     __add__, __radd__ = _binary(operator.add), _binary(operator.add, True)
     __sub__, __rsub__ = _binary(operator.sub), _binary(operator.sub, True)
@@ -110,6 +81,7 @@ class Arithmetic(Base):
     __xor__, __rxor__ = _binary(operator.xor), _binary(operator.xor, True)
     __lt__, __le__ = _binary(operator.lt), _binary(operator.le)
     __gt__, __ge__ = _binary(operator.gt), _binary(operator.ge)
+    __pos__, __lshift__, __rshift__ = _unary(operator.pos), _binary(operator.lshift), _binary(operator.rshift)
     __neg__, __abs__, __invert__ = _unary(operator.neg), _unary(torch.abs), _unary(operator.invert)
     abs, exp, log, sqrt = _unary(torch.abs), _unary(torch.exp), _unary(torch.log), _unary(torch.sqrt)
     _equal, _unequal = _binary(operator.eq), _binary(operator.ne)
@@ -140,19 +112,3 @@ class Arithmetic(Base):
     def add(self, value: Any, alpha: float = 1) -> Self:
         """`self + alpha * value`."""
         return self + (value if alpha == 1 else value * alpha)
-
-
-def _aligned_ragged(left: Base, right: Base) -> tuple[RaggedShape, Tensor, Tensor]:
-    (left_shape, left_values), (right_shape, right_values) = (
-        with_ragged_axes(this._shape, this._values, min(that.num_axes, this.ndim))
-        for this, that in ((left, right), (right, left))
-    )
-    axes = min(left_shape.num_axes, right_shape.num_axes)
-    check_same_axes(right_shape, left_shape, axes, "the right operand", "the left")
-    shape = right_shape if right_shape.num_axes > axes else left_shape
-    ndim = max(left_values.ndim, right_values.ndim)
-    return (
-        shape,
-        _padded_dims(_spread(left_values, shape, left_shape.num_axes - 1), ndim),
-        _padded_dims(_spread(right_values, shape, right_shape.num_axes - 1), ndim),
-    )

@@ -84,6 +84,9 @@ class Axes(Base):
         check_same_axes(sizes.shape, shape, axis, "sizes", "the tensor")
         return sizes.row_splits(-1), shape_from_lengths(sizes.values, "sizes").row_splits(1)
 
-    def unsqueeze(self, axis: int) -> Self:
-        """With a new axis of size 1 at `axis`. The values are shared."""
-        return self._of(*unsqueezed(self._shape, self._values, check_axis(axis, self.ndim + 1)))
+    def unsqueeze(self, axis: int | None = None, *, dim: int | None = None) -> Self:
+        """With a new axis of size 1 at `axis`, or at `dim`. The values are shared."""
+        given = dim if axis is None else axis
+        if given is None or not (axis is None or dim is None):
+            raise TypeError("give one of axis and dim")
+        return self._of(*unsqueezed(self._shape, self._values, check_axis(given, self.ndim + 1)))

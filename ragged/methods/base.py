@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple, overload
 
 import torch
 from torch import Tensor
@@ -11,10 +11,23 @@ from torch import Tensor
 from ragged import text
 from ragged.arguments import checked
 from ragged.indexes import check_same_device
-from ragged.shape import RaggedShape, layers_of, shape_of, unpickled_shape
+from ragged.shape import RaggedShape, check_axis, layers_of, shape_of, unpickled_shape
+from ragged.sizes import RaggedSize
 
 if TYPE_CHECKING:
     from typing_extensions import Self
+
+    from ragged.tensor import RaggedTensor
+
+
+class Sorted(NamedTuple):
+    """What `sort`, `topk` and `torch.max` return: the chosen `values`, and as `indices` the place of each in its row.
+
+    The two have one shape, and are plain tensors where no ragged axis is left. `gather` takes such positions.
+    """
+
+    values: RaggedTensor
+    indices: RaggedTensor
 
 
 class Base:
@@ -33,6 +46,15 @@ class Base:
     def _splits(self) -> Tensor:
         """Those of the innermost rows."""
         return self._shape._splits[-1]
+
+    def _is_innermost(self, dim: Any) -> bool:
+        """Whether `dim` is absent, or names the last ragged axis."""
+        if dim is None:
+            return True
+        return type(dim) is int and check_axis(dim, self.ndim, name="dim") == self._shape.num_axes - 1
+
+    def _dim_or_innermost(self, dim: Any) -> Any:
+        return self._shape.num_axes - 1 if dim is None else dim
 
     def _with_rows(self, splits: Tensor, values: Tensor) -> Self:
         """With as many innermost rows, but other elements in them."""
@@ -62,6 +84,24 @@ class Base:
     def ndim(self) -> int:
         """The axes of `shape`, and the dense dimensions after them."""
         return self._shape.num_axes + self._values.ndim - 1
+
+    def dim(self) -> int:
+        """The same as `ndim`."""
+        return self.ndim
+
+    @overload
+    def size(self, dim: None = None) -> tuple[int | RaggedSize, ...]: ...
+    @overload
+    def size(self, dim: int) -> int: ...
+    def size(self, dim: int | None = None) -> Any:
+        """The size of dimension `dim`, or a tuple of them all.
+
+        A ragged axis has a stand-in that `view` and `expand` take, and that is no number: see `row_lengths`.
+        """
+        shape = self._shape
+        ragged = [RaggedSize(shape, axis) for axis in range(1, shape.num_axes)]
+        sizes = (shape._splits[0].size(0) - 1, *ragged, *self._values.shape[1:])
+        return sizes if dim is None else sizes[check_axis(dim, len(sizes), name="dim")]
 
     @property
     def dtype(self) -> torch.dtype:
@@ -129,11 +169,18 @@ class Base:
 
     @checked
     def to(self, device: Any = None, dtype: torch.dtype | None = None, non_blocking: bool = False) -> Self:
-        """On another `device`, with another `dtype`, or both. `non_blocking` means what it does in torch."""
+        """On another `device`, with another `dtype`, or both; or with those of a tensor that is given first.
+
+        `non_blocking` means what it does in torch.
+        """
         if isinstance(device, torch.dtype):
             device, dtype = None, device
+        elif isinstance(device, (Tensor, Base)):
+            device, dtype = device.device, device.dtype
         values = self._values.to(device=device, dtype=dtype, non_blocking=non_blocking)
-        return self if values is self._values else self._of(self._shape.to(values.device, non_blocking), values)
+        if values is self._values:
+            return self
+        return self._of(self._shape if device is None else self._shape.to(values.device, non_blocking), values)
 
     def cpu(self) -> Self:
         """On the CPU; this tensor itself if it is there already."""
@@ -170,7 +217,7 @@ class Base:
     def __bool__(self) -> bool:
         """True even with no rows, as in k2. A mask has no truth, so that `if rows > 0` is an error."""
         if self.dtype is torch.bool:
-            raise ValueError("the truth of a ragged mask is ambiguous; use .values.any() or .values.all()")
+            raise ValueError("the truth of a ragged mask is ambiguous; use .any() or .all()")
         return True
 
     def __getstate__(self) -> dict[str, Any] | tuple[Any, ...]:

@@ -19,6 +19,7 @@ from ragged.methods.indexing import Indexing
 from ragged.ops.axes import unsqueezed
 from ragged.ops.join import cat_shapes, check_same_axes
 from ragged.ops.sort import sort_rows
+from ragged.rules import reshaping
 from ragged.shape import shared_offsets
 
 
@@ -29,9 +30,16 @@ class Export(Indexing):
         if self.num_axes != 2:
             raise ValueError(f"{operation} needs 2 axes, not {self.num_axes}; merge_axes joins the others")
 
+    @checked
+    def unbind(self, dim: int = 0) -> list[Any]:
+        """A view of each item: a plain tensor where it is rectangular, and otherwise a ragged one.
+
+        A dense `dim` gives a ragged view for each of its entries instead.
+        """
+        return self._items() if dim in (0, -self.ndim) else list(reshaping.unbind(torch.unbind, self, dim))
+
     @eager
-    def unbind(self) -> list[Any]:
-        """A view of each item: a plain tensor where it is rectangular, and otherwise a ragged one."""
+    def _items(self) -> list[Any]:
         views = items.split_items(self._shape, self._values)
         return [self[i] if view is None else view for i, view in enumerate(views)]
 

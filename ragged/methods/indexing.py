@@ -30,6 +30,7 @@ from ragged.ops.columns import comparable, per_element
 from ragged.ops.join import check_same_axes
 from ragged.ops.slicing import pick_each, slice_each, within_rows
 from ragged.rows import take_rows
+from ragged.rules import along
 from ragged.shape import check_axis, check_index, chosen_boxes, layers_of, regular_shape, shape_of, slice_rows
 
 if TYPE_CHECKING:
@@ -151,9 +152,17 @@ class Indexing(Base):
             raise TypeError("complex values cannot be compared with a cutoff")
         return self._without(operator.le(*comparable(self._values, cutoff)))
 
+    def gather(self, indexes: Base | int | None = None, index: Base | None = None, *, dim: int | None = None) -> Self:
+        """From each innermost row, the elements that the same row of `indexes` lists; negative counts from the end.
+
+        torch's form, with a `dim` and then a ragged `index`, also picks along a dense dimension.
+        """
+        if index is None:
+            return self._gather_in_rows(indexes)
+        return along.gathered(torch.gather, self, indexes if dim is None else dim, index)
+
     @eager
-    def gather(self, indexes: Base) -> Self:
-        """From each innermost row, the elements that the same row of `indexes` lists; negative counts from the end."""
+    def _gather_in_rows(self, indexes: Any) -> Self:
         if not isinstance(indexes, Base):
             raise TypeError(f"indexes must be a RaggedTensor, not {type(indexes).__name__}")
         if indexes.num_axes != self.num_axes or indexes.ndim not in (self.num_axes, self.ndim):

@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-import math
 import operator
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Literal, NamedTuple, cast, overload
+from typing import TYPE_CHECKING, Literal, cast, overload
 
 import torch
 from torch import Tensor
 
+from ragged.arguments import checked
 from ragged.indexes import (
     MAX_ELEMENTS,
     as_ints,
@@ -22,29 +22,20 @@ from ragged.indexes import (
     ranges,
 )
 from ragged.launch import eager
-from ragged.methods.base import Base
+from ragged.methods.base import Base, Sorted
 from ragged.ops import reduce, unique
 from ragged.ops.columns import KERNEL_DTYPES, as_real, per_element, widened
 from ragged.ops.scan import cumsum_rows
 from ragged.ops.softmax import softmax_rows
 from ragged.ops.sort import sort_in_place, sort_rows
 from ragged.rows import locate_rows, take_rows
-from ragged.shape import check_axis, layers_of, shape_from_lengths, shape_of
+from ragged.rules import along
+from ragged.shape import layers_of, shape_from_lengths, shape_of
 
 if TYPE_CHECKING:
     from typing_extensions import Self
 
     from ragged.tensor import RaggedTensor
-
-
-class Sorted(NamedTuple):
-    """What `sort` and `topk` return: the ordered `values`, and as `indices` the position of each within its row.
-
-    Both are ragged tensors of one shape. `gather` takes such positions.
-    """
-
-    values: RaggedTensor
-    indices: RaggedTensor
 
 
 def _sorted(values: Base, indices: Tensor) -> Sorted:
@@ -53,90 +44,29 @@ def _sorted(values: Base, indices: Tensor) -> Sorted:
 
 
 class WithinRows(Base):
-    """A reduction returns a plain tensor with one entry for each innermost row, however many axes lie above.
-
-    `dim` is there for torch's habits, and can only name the last ragged axis.
-    """
+    """With no `dim`, these work along the last ragged axis. Along any other they are torch's functions."""
 
     __slots__ = ()
 
-    def _rows(self, dim: int | None) -> Tensor:
-        if dim is not None and (isinstance(dim, bool) or check_axis(dim, self.ndim, name="dim") != self.num_axes - 1):
-            raise ValueError(
-                f"dim is {dim}, but this works along axis {self.num_axes - 1}, the last ragged one; "
-                "use map_values for a dense dimension, and merge_axes for outer ones"
-            )
-        return self._shape._splits[-1]
+    @checked
+    def log_softmax(self, dim: int | None = None, dtype: torch.dtype | None = None) -> Self:
+        """The log-softmax of each innermost row, or along `dim`, in `dtype` if that is given.
 
-    @eager
-    def sum(self, initial_value: float = 0, *, dim: int | None = None) -> Tensor:
-        """The sum of each innermost row plus `initial_value`, as [row][dense dimensions...].
-
-        `dim`, if given, must name the last ragged axis.
+        A row of -inf stays so, with a zero gradient.
         """
-        return reduce.sum_rows(self._rows(dim), self._values, initial_value)
+        if dtype is None and self._is_innermost(dim):
+            return self._of(self._shape, softmax_rows(self._splits, self._values, logs=True))
+        return along.softmax(torch.log_softmax, self, self._dim_or_innermost(dim), dtype)
 
-    @eager
-    def mean(self, dim: int | None = None) -> Tensor:
-        """The mean of each innermost row; an empty row gives 0. `dim` is as for `sum`."""
-        return reduce.mean_rows(self._rows(dim), self._values)
+    @checked
+    def softmax(self, dim: int | None = None, dtype: torch.dtype | None = None) -> Self:
+        """The softmax of each innermost row, or along `dim`, in `dtype` if that is given.
 
-    @eager
-    def prod(self, dim: int | None = None) -> Tensor:
-        """The product of each innermost row; an empty row gives 1. `dim` is as for `sum`."""
-        return reduce.prod_rows(self._rows(dim), self._values)
-
-    @eager
-    def logsumexp(self, initial_value: float = -math.inf, *, dim: int | None = None) -> Tensor:
-        """The log of the summed exponentials of each innermost row and `initial_value`. `dim` is as for `sum`.
-
-        A row that is empty or all -inf gives -inf, and a zero gradient.
+        A row of -inf gives zeros, with a zero gradient.
         """
-        return reduce.logsumexp_rows(self._rows(dim), self._values, initial_value)
-
-    @eager
-    def max(self, initial_value: float | None = None, *, dim: int | None = None) -> Tensor:
-        """The largest of each innermost row and `initial_value`. `dim` is as for `sum`.
-
-        With no initial value, an empty row gives the lowest finite number of the dtype.
-        """
-        return reduce.extreme_rows(self._rows(dim), self._values, True, initial_value)
-
-    @eager
-    def min(self, initial_value: float | None = None, *, dim: int | None = None) -> Tensor:
-        """The smallest of each innermost row and `initial_value`. `dim` is as for `sum`.
-
-        With no initial value, an empty row gives the highest finite number of the dtype.
-        """
-        return reduce.extreme_rows(self._rows(dim), self._values, False, initial_value)
-
-    @eager
-    def argmax(self, initial_value: float | None = None, *, dim: int | None = None) -> Tensor:
-        """Where each innermost row's largest element is in `values`; the last of a tie. `dim` is as for `sum`.
-
-        A row that is empty, -inf or below `initial_value` gives -1.
-        """
-        floor = reduce.finite_bound(self.dtype, True) if initial_value is None else initial_value
-        return reduce.locate_extremes(self._rows(dim), self._values, True, floor)
-
-    @eager
-    def argmin(self, initial_value: float | None = None, *, dim: int | None = None) -> Tensor:
-        """Where each innermost row's smallest element is in `values`; the last of a tie. `dim` is as for `sum`.
-
-        A row that is empty, +inf or above `initial_value` gives -1.
-        """
-        ceiling = reduce.finite_bound(self.dtype, False) if initial_value is None else initial_value
-        return reduce.locate_extremes(self._rows(dim), self._values, False, ceiling)
-
-    @eager
-    def log_softmax(self, dim: int | None = None) -> Self:
-        """The log-softmax of each innermost row. One of -inf stays so, with a zero gradient. `dim` is as for `sum`."""
-        return self._of(self._shape, softmax_rows(self._rows(dim), self._values, logs=True))
-
-    @eager
-    def softmax(self, dim: int | None = None) -> Self:
-        """The softmax of each innermost row. One of -inf gives zeros, with a zero gradient. `dim` is as for `sum`."""
-        return self._of(self._shape, softmax_rows(self._rows(dim), self._values, logs=False))
+        if dtype is None and self._is_innermost(dim):
+            return self._of(self._shape, softmax_rows(self._splits, self._values, logs=False))
+        return along.softmax(torch.softmax, self, self._dim_or_innermost(dim), dtype)
 
     @eager
     def normalize(self, use_log: bool) -> Self:
@@ -149,19 +79,26 @@ class WithinRows(Base):
         divisors = reduce.spread(sums.masked_fill((sums == 0) | sums.isinf(), 1), self._splits, len(wide))
         return self._of(self._shape, (wide / divisors).to(values.dtype))
 
-    @eager
-    def cumsum(self, dim: int | None = None, *, exclusive: bool = False) -> Self:
-        """Running sums within each innermost row. `exclusive` leaves each element out of its own sum.
+    @checked
+    def cumsum(self, dim: int | None = None, *, exclusive: bool = False, dtype: torch.dtype | None = None) -> Self:
+        """Running sums within each innermost row, or along `dim`, in `dtype` if that is given.
 
-        `dim` is as for `sum`.
+        `exclusive`, within innermost rows, leaves each element out of its own sum.
         """
-        return self._of(self._shape, cumsum_rows(self._rows(dim), self._values, exclusive))
+        if self._is_innermost(dim):
+            sums = cumsum_rows(self._splits, self._values if dtype is None else self._values.to(dtype), exclusive)
+            return self._of(self._shape, sums if dtype is None else sums.to(dtype))
+        if exclusive:
+            raise ValueError(f"exclusive sums run along the last ragged axis, but dim is {dim}")
+        return along.scan(torch.cumsum, self, dim, dtype=dtype)
 
-    @eager
-    def sort(self, dim: int | None = None, descending: bool = False) -> Sorted:
-        """A stable sort of each innermost row, rising unless `descending`. NaN is largest. `dim` is as for `sum`."""
-        values, order = sort_rows(self._rows(dim), self._values, descending)
-        starts = ranges(self._splits, self._shape.numel(), self._splits, 0)
+    @checked
+    def sort(self, dim: int | None = None, descending: bool = False, stable: bool = True) -> Sorted:
+        """Sort each innermost row, or along `dim`, rising unless `descending`. NaN is largest. Always `stable`."""
+        if dim is not None and not self._is_innermost(dim):
+            return along.sort(torch.sort, self, dim, descending)
+        values, order = sort_rows(self._splits, self._values, descending)
+        starts = ranges(self._splits, values.size(0), self._splits, 0)
         return _sorted(self._of(self._shape, values), order - per_element(starts, order))
 
     @eager
@@ -182,25 +119,30 @@ class WithinRows(Base):
             values.copy_(ordered)
         return order if need_new2old_indexes else None
 
-    @eager
-    def topk(self, k: int, dim: int | None = None, largest: bool = True) -> Sorted:
+    @checked
+    def topk(self, k: int, dim: int | None = None, largest: bool = True, sorted: bool = True) -> Sorted:
         """The `k` `largest` of each innermost row, or else the smallest, in order. A shorter row gives what it has.
 
-        `dim` is as for `sum`.
+        `dim` may name a dense dimension instead. The result is always `sorted`.
         """
         if operator.index(k) < 0:
             raise ValueError(f"k cannot be negative, but is {k}")
-        ordered, order = sort_rows(self._rows(dim), self._values, largest)
+        if dim is not None and not self._is_innermost(dim):
+            return along.topk(torch.topk, self, k, dim, largest)
+        return self._top_of_rows(k, largest)
+
+    @eager
+    def _top_of_rows(self, k: int, largest: bool) -> Sorted:
+        ordered, order = sort_rows(self._splits, self._values, largest)
         starts, splits, total = locate_rows(self._splits, None, min(k, MAX_ELEMENTS))
         positions = ranges(splits, total, starts, 1)
         values = self._with_rows(splits, gather(ordered, positions))
         indices = gather(order, positions).sub_(per_element(ranges(splits, total, starts, 0), order))
         return _sorted(values, indices)
 
-    @eager
     def reverse(self) -> Self:
         """With each innermost row back to front."""
-        positions = ranges(self._splits, self._shape.numel(), self._splits[1:] - 1, -1)
+        positions = ranges(self._splits, self._values.size(0), self._splits[1:] - 1, -1)
         return self._of(self._shape, gather(self._values, positions))
 
     @eager

@@ -74,7 +74,7 @@ def test_transforms_equal_pythons(device, name, example):
 def test_positions_of_extremes_are_the_last_of_a_tie(device, rows, bound):
     tensor, items = build(rows, 2, device), iter(enumerate(flattened(rows, 1)))
     placed = [[(value, i) for i, value in itertools.islice(items, len(row))] for row in rows]
-    assert tensor.argmax(bound).tolist() == [max([(bound, -1), *row])[1] for row in placed]
+    assert tensor.argmax(initial_value=bound).tolist() == [max([(bound, -1), *row])[1] for row in placed]
     assert tensor.argmin().tolist() == [max(((-x, i) for x, i in row), default=(0, -1))[1] for row in placed]
 
 
@@ -174,11 +174,9 @@ def test_sorting_in_place_reaches_views_and_autograd(device):
 
 
 @pytest.mark.parametrize("name", ["sum", "mean", "max", "argmin", "logsumexp", "softmax", "cumsum"])
-def test_dim_can_only_name_the_last_ragged_axis(device, name):
+def test_dim_defaults_to_the_last_ragged_axis(device, name):
     tensor = example(device, 2)
     assert_close(flat(getattr(tensor, name)(dim=1)), flat(getattr(tensor, name)()))
-    with pytest.raises(ValueError, match="dim is -1, but this works along axis 1"):
-        getattr(tensor, name)(dim=-1)
 
 
 def test_an_initial_value_must_fit_the_dtype(device):
