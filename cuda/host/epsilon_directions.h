@@ -12,7 +12,8 @@ namespace fsa::host {
 //
 // A labelled arc comes out once for each pair of a state that leads to it and a state in which it lands. Both
 // counts depend on the choices along whole runs of epsilons, so we count by sweeps along the epsilons, choose, and
-// repeat. The counts are of runs, and so are exact unless two runs join the same states or there is a cycle.
+// repeat. The counts are of runs, and so are too high where two runs join the same states or a state is
+// absorbed, and wrong in a cycle.
 class EpsilonDirections {
  public:
   std::vector<bool> folds_back;  // [state]

@@ -14,7 +14,8 @@ namespace fsa::host {
 // The epsilon paths that leave a state are joined either to the arcs that follow them or to the
 // arcs that enter the state, whichever makes fewer arcs. Where they join the entering arcs we say
 // that the state folds back. A run of epsilons splits in one way only: it folds back as far as the
-// first state that does not, and the rest goes forward.
+// first state that does not, and the rest goes forward. A state that folds back, and that one epsilon
+// alone enters, is absorbed: its labelled arcs move to the state before, so that no arc need land in it.
 //
 // To sum over the paths instead, nothing folds back, and each state's epsilon closure is written out as a graph.
 class EpsilonRemoval {
@@ -66,8 +67,8 @@ class EpsilonRemoval {
       entry_of.assign(num_states, -1);
     }
 
-    template <class MayLeave>
-    void find(const Automaton& fsa, int origin, MayLeave may_leave) {
+    template <class MayLeave, class MayEnter>
+    void find(const Automaton& fsa, int origin, MayLeave may_leave, MayEnter may_enter) {
       for (const Entry& entry : entries) entry_of[entry.state] = -1;
       entries.assign(1, {origin, -1, -1, 0, 0.0, true});
       entry_of[origin] = 0;
@@ -78,7 +79,8 @@ class EpsilonRemoval {
         if (head % 1024 == 1) interruption_point();
         if (!may_leave(state)) continue;
         for (int arc = fsa.begin(state); arc < fsa.end(state); ++arc)
-          if (fsa.labels[arc] == 0 && fsa.scores[arc] != -INFINITY) relax(from, arc, fsa.dests[arc], fsa.scores[arc]);
+          if (fsa.labels[arc] == 0 && fsa.scores[arc] != -INFINITY && may_enter(fsa.dests[arc]))
+            relax(from, arc, fsa.dests[arc], fsa.scores[arc]);
       }
     }
 
@@ -113,14 +115,34 @@ class EpsilonRemoval {
     for (int state = 0; state < in_.num_states; ++state)
       for (int arc = in_.begin(state); arc < in_.end(state); ++arc)
         if (in_.labels[arc] != 0) has_labelled_arc_[state] = true;
+    absorb();
+  }
+
+  void absorb() {
+    constexpr int kNone = -1, kOther = -2;
+    std::vector<int> before(in_.num_states, kNone);  // [state] the source of the lone epsilon that enters it
+    for (int state = 0; state < in_.num_states; ++state) {
+      for (int arc = in_.begin(state); arc < in_.end(state); ++arc) {
+        int& source = before[in_.dests[arc]];
+        source = source == kNone && in_.labels[arc] == 0 ? state : kOther;
+      }
+    }
+    is_absorbed_.assign(in_.num_states, false);
+    for (int state = 0; state < in_.num_states; ++state) is_absorbed_[state] = folds_back_[state] && before[state] >= 0;
+    for (int state = 0; state < in_.num_states; ++state) {
+      if (!has_labelled_arc_[state]) continue;
+      for (int at = state; is_absorbed_[at] && !has_labelled_arc_[before[at]]; at = before[at])
+        has_labelled_arc_[before[at]] = true;
+    }
   }
 
   // Calls `visit(entry of back_)` for each state in which a labelled arc into `state` may end.
   template <class Visit>
   void each_landing(int state, Visit visit) {
-    back_.find(in_, state, [&](int other) { return folds_back_[other]; });
+    back_.find(in_, state, [&](int other) { return folds_back_[other]; }, [](int) { return true; });
     for (size_t entry = 0; entry < back_.entries.size(); ++entry) {
       const int dest = back_.entries[entry].state;
+      if (is_absorbed_[dest]) continue;
       if (!folds_back_[dest] || has_labelled_arc_[dest]) visit(int(entry));  // Otherwise it is a dead end.
     }
   }
@@ -138,7 +160,8 @@ class EpsilonRemoval {
   }
 
   void expand(int state) {
-    forward_.find(in_, state, [&](int) { return !folds_back_[state]; });
+    const bool folds = folds_back_[state];
+    forward_.find(in_, state, [](int) { return true; }, [&](int dest) { return !folds || is_absorbed_[dest]; });
     in_order_.resize(forward_.entries.size());
     std::iota(in_order_.begin(), in_order_.end(), 0);
     std::sort(in_order_.begin() + 1, in_order_.end(),
@@ -187,7 +210,8 @@ class EpsilonRemoval {
   const Budget budget_;
   Automaton in_;
   Closure forward_, back_;
-  std::vector<bool> folds_back_, has_labelled_arc_;  // [input state]
+  std::vector<bool> folds_back_, is_absorbed_;  // [input state]
+  std::vector<bool> has_labelled_arc_;  // [input state] of its own, or of a state that it absorbs
   std::vector<int> numbers_;  // [input state] -> output state, or -1
   std::vector<int> in_order_;  // The entries of `forward_`, by state.
 };

@@ -63,7 +63,23 @@ def test_epsilons_in_a_row_before_a_wide_state_do_not_multiply_arcs(device, run)
         rows += [(state, 0, 1 + (state - 1) // words, -1), (state, min(state + words, unigram), 0, -1)]
     rows += [(unigram, piece, piece, -3) for piece in range(1, pieces + 1)] + [(unigram, unigram + 1, -1, 0)]
     graph = from_rows(rows, device)
-    assert fsa.remove_epsilon(graph).num_arcs <= graph.num_arcs + (run + 1) * pieces
+    # Each labelled arc comes out once, and again into the unigram state if it enters a word's.
+    assert fsa.remove_epsilon(graph).num_arcs <= (graph.labels != 0).sum() + words + pieces
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_trees_of_epsilons_before_a_wide_state_keep_each_best_score(device, seed):
+    """Most of their states are entered by one epsilon alone, and some have no labelled arc."""
+    rng, wide = random.Random(seed), 13
+    rows = [(0, root, root, 0) for root in (1, 2, 3)]
+    for state in range(1, wide):
+        rows += [(rng.randrange(1, state), state, 0, -rng.randrange(4))] if state > 3 else []
+        rows += [(state, wide, 0, -rng.randrange(4))]
+        rows += [(state, rng.choice([0, 1, wide]), rng.randrange(1, 4), -rng.randrange(4))] * rng.randrange(2)
+    rows += [(rng.randrange(1, wide), rng.randrange(1, wide), rng.randrange(2), -1)]
+    rows += [(wide, wide + 1, label, -1) for label in range(4, 24)] + [(wide + 1, wide + 2, -1, 0)]
+    graph = from_rows(rows, device)
+    assert oracle.best_by_labels(fsa.remove_epsilon(graph), 4) == oracle.best_by_labels(graph, 4)
 
 
 @pytest.mark.parametrize(("entering", "leaving"), [(300, 2), (2, 300)])
