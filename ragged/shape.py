@@ -41,13 +41,14 @@ class RaggedShape:
     ([0, 2, 2, 3], [0, 0, 2])
     """
 
-    __slots__ = ("_boxes", "_ids", "_offsets", "_sizes", "_splits")
+    __slots__ = ("_boxes", "_ids", "_offsets", "_regular", "_sizes", "_splits")
     _splits: tuple[Tensor, ...]  # [axis - 1]
     _ids: list[Tensor | None]  # [axis - 1], each made on first use
     _offsets: Tensor | None  # The last row splits as int64, made on first use
     _sizes: tuple[int, ...]  # [axis]
     # [item][axis - 1], on the CPU, where the items were dense tensors. Splits alone lose the 5 of a 0 x 5.
     _boxes: Tensor | None
+    _regular: dict[int, int]  # Axis -> its one size, for those that transposing made of dense dimensions
 
     @checked
     def __init__(self, s: str) -> None:
@@ -56,7 +57,7 @@ class RaggedShape:
         self._set([torch.tensor(splits, dtype=torch.int32, device="cpu") for splits in layers], len(items))
 
     def _set(self, splits: Sequence[Tensor], numel: int, boxes: Tensor | None = None) -> None:
-        self._boxes, self._offsets = boxes, None
+        self._boxes, self._offsets, self._regular = boxes, None, {}
         self._splits = tuple(splits)
         self._ids = [None] * len(splits)
         self._sizes = (*[layer.numel() - 1 for layer in splits], numel)

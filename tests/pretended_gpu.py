@@ -14,7 +14,8 @@ from ragged.launch import gpu, launcher
 CUDA, CPU = torch.device("cuda", 0), torch.device("cpu")
 _MAY_MIX = (
     *("copy_", "grad", "data", "_has_compatible_shallow_copy_type", "_nested_view_from_jagged"),
-    *("ctc_loss", "lstm", "gru", "_pack_padded_sequence", "_pad_packed_sequence"),  # These take lengths on the CPU.
+    *("ctc_loss", "lstm", "gru", "rnn_tanh", "rnn_relu"),  # These take lengths on the CPU, as do the next.
+    *("_pack_padded_sequence", "_pad_packed_sequence"),
 )
 _BACKWARDS = ("apply", "apply_boxed")  # Which of them autograd calls depends on its version.
 # What torch says on a CPU where its CUDA kernels assert. These errors depend on values, which only the device can see.

@@ -11,7 +11,7 @@ EXEMPTIONS = [
     # Torch's own arithmetic and layers, with torch's own errors, limits and gradients.
     (r"\.(map|map_values|abs|log|sqrt|add|__mul__|normalize)\(", r"^(self|other|value|alpha), (torch|-inf|inference)"),
     (r"^layer|nn.[cC]ross", "-inf|inference|unclear (Runtime|Value|Index|NotImplemented)Error.*/torch/"),
-    (r"nn.ctc_loss", "^reduction.*is not a valid value for reduction"),
+    (r"dot_product_attention", "^(query|key|value), (-inf|torch.float64: refused)"),
     (r"^rows.map\(", "an axis more"),
     (r"\.(eq|ne|add|__mul__)\(", "^(other|value), (-922|an object|a NoneType|a str|a list)"),
     # The answer depends on the dtype.

@@ -1,5 +1,6 @@
 // Instantiates the kernels of ragged tensors for the host build.
 #include "ragged/gather.h"
+#include "ragged/matrices.h"
 #include "ragged/ranges.h"
 #include "ragged/reduce.h"
 #include "ragged/rows.h"

@@ -51,3 +51,10 @@ def by_column(splits: Tensor, values: Tensor) -> tuple[Tensor, Tensor]:
 def from_columns(flat: Tensor, like: Tensor) -> Tensor:
     """The inverse of `by_column`."""
     return flat if like.ndim == 1 else flat.view(*like.shape[1:], len(like)).movedim(-1, 0).contiguous()
+
+
+def autocast(values: Tensor) -> Tensor:
+    """As torch's matrix products would take them, where autocast is on."""
+    kind = values.device.type
+    is_cast = torch.is_autocast_enabled(kind) and values.is_floating_point() and values.dtype is not torch.float64
+    return values.to(torch.get_autocast_dtype(kind)) if is_cast else values

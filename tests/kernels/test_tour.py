@@ -12,6 +12,8 @@ from gpu_sim import counting
 from pretended_gpu import pretended_gpu
 from ragged import _native
 from ragged.ops import sort
+from ragged.ops.products import products
+from ragged.ops.transpose import transposed
 
 
 def skewed_graphs(device, dtype):
@@ -79,6 +81,19 @@ def ragged_copies(device, dtype):
     return [rows[[2, 4, 0]].values, rows.reverse().values, fsa.ragged.cat([rows, rows], axis=1).values]
 
 
+def ragged_matrices(device, dtype):
+    entries, shapes = (
+        random_frames(5, 6000, device=device).mul(-4).round().to(dtype),
+        [(3, 5), (0, 2), (40, 150), (1, 1)],
+    )
+    matrices = fsa.ragged.from_tensors([entries[: height * width].view(height, width) for height, width in shapes])
+    turned = transposed(matrices.shape, matrices.values, 1, 2)
+    yield turned[1]
+    if dtype.itemsize > 2:
+        yield products(matrices.shape, matrices.values, *turned)[1]
+        yield products(*turned, matrices.shape, matrices.values)[1]
+
+
 def pruned_transducers(device, dtype):
     lm, am = (30 * scores(2, 1, rows, 300, device=device, dtype=dtype) for rows in (4, 70))
     symbols = torch.tensor([[7, 299, 7]], device=device)
@@ -128,6 +143,7 @@ PARTS = {
     streams: REALS,
     ragged_numbers: (*REALS, torch.int32, torch.int64),
     ragged_copies: (torch.uint8, torch.int16, torch.int32, torch.int64),
+    ragged_matrices: (*REALS, torch.uint8, torch.int16, torch.int64),
     pruned_transducers: REALS,
     whole_transducers: (*REALS, *HALVES),
     transducer_search: (torch.float32,),
