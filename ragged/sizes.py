@@ -1,6 +1,6 @@
 """What `size` gives for a ragged axis."""
 
-from typing import NoReturn
+from typing import Any, NoReturn
 
 from ragged.ops.join import check_same_axes
 from ragged.shape import RaggedShape
@@ -38,3 +38,10 @@ class RaggedSize:
     __index__ = __int__ = __float__ = __bool__ = __lt__ = __le__ = __gt__ = __ge__ = __pow__ = _refuse
     __add__ = __radd__ = __sub__ = __rsub__ = __mul__ = __rmul__ = __mod__ = _refuse
     __truediv__ = __rtruediv__ = __floordiv__ = __rfloordiv__ = _refuse
+
+    @classmethod
+    def __torch_function__(cls, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> NoReturn:
+        raise TypeError(
+            f"{func.__name__} was given the size of a ragged axis, which is no number. A module of torch's needs "
+            "batch_first=True, or else use its namesake in ragged.nn"
+        )

@@ -97,6 +97,11 @@ class LikeTorch(Base):
     element_size = _INT
     new_empty = new_full = new_ones = new_tensor = new_zeros = _PLAIN
 
+    @property
+    def mT(self) -> RaggedTensor:
+        """Each matrix transposed: `transpose(-2, -1)`."""
+        return self.transpose(-2, -1)
+
     def __matmul__(self, other: RaggedTensor | Tensor) -> RaggedTensor:
         return self.matmul(other) if isinstance(other, (Base, Tensor)) else NotImplemented
 

@@ -1,5 +1,6 @@
 """torch's layers and losses, taking ragged input. Each has its parent's constructor and `state_dict`."""
 
+from ragged.nn import rules  # noqa: F401  (It enters torch's functions in the table.)
 from ragged.nn.attention import scaled_dot_product_attention
 from ragged.nn.convolution import Conv1d
 from ragged.nn.embedding import EmbeddingBag

@@ -9,6 +9,7 @@ from ragged.methods.base import Base
 from ragged.ops.join import check_same_axes
 from ragged.ops.lanes import by_length
 from ragged.rules.broadcast import aligned, spread_from
+from ragged.rules.matrices import item_by_item
 from ragged.rules.table import Function, around, check_dense, check_only_ragged, dense_dim, refuse, rule
 
 
@@ -94,7 +95,7 @@ def matmul(function: Function, /, input: Any, other: Any) -> Any:
         if input.num_axes == other.num_axes and dims[0] == dims[1] > 2:
             check_same_axes(other._shape, input._shape, input.num_axes, "the right operand", "the left")
             return around(input, input._values @ other._values)
-    refuse(function, "would multiply along a ragged axis", "use (a * b).sum(dim=1), or x.map(function) for each row")
+    return item_by_item(function, input, other)
 
 
 def _times_own_matrix(function: Function, input: Base, matrices: Tensor) -> Tensor:

@@ -6,14 +6,12 @@ from typing import Any
 import torch
 
 from ragged.methods.base import Base
+from ragged.ops.transpose import permuted
 from ragged.rules.broadcast import aligned
 from ragged.rules.table import Function, around, axis_of, check_only_ragged, dense_dim, refuse, rule, title
 from ragged.sizes import RaggedSize
 
-_MOVED = (
-    "use x.to_padded() to move a ragged axis. The layers of ragged.nn, attention among them, take "
-    "[row][step][feature] as it is"
-)
+_MOVED = "use x.to_padded() for that. The layers of ragged.nn, attention among them, take [row][step][feature]"
 
 
 def _listed(sizes: tuple[Any, ...]) -> list[Any]:
@@ -53,30 +51,42 @@ def squeeze(function: Function, /, input: Base, dim: Any = None) -> Any:
     return around(input, input._values.squeeze(dims) if dims else input._values)
 
 
+def _permuted(function: Function, input: Base, axes: list[int]) -> Any:
+    num_axes = input.num_axes
+    if axes[:num_axes] == list(range(num_axes)):
+        return around(input, input._values.permute(0, *[axis - num_axes + 1 for axis in axes[num_axes:]]))
+    if axes[0] != 0:
+        refuse(function, "would move the batch", _MOVED)
+    return input._of(*permuted(input._shape, input._values, axes))
+
+
 @rule("transpose swapaxes swapdims")
 def transpose(function: Function, /, input: Base, dim0: int, dim1: int) -> Any:
-    """of two dense dimensions."""
-    if axis_of(input, dim0) == axis_of(input, dim1):
-        return input
-    return around(input, input._values.transpose(*[dense_dim(function, input, dim, _MOVED) for dim in (dim0, dim1)]))
+    """within each item. It copies the values if either dimension is ragged, and they must then make rectangles."""
+    first, second, axes = axis_of(input, dim0), axis_of(input, dim1), list(range(input.ndim))
+    axes[first], axes[second] = second, first
+    return input if first == second else _permuted(function, input, axes)
 
 
 @rule("permute")
 def permute(function: Function, /, input: Base, *listed: Any, dims: Any = None) -> Any:
-    """of the dense dimensions. The ragged axes must keep their places."""
-    axes, num_axes = [axis_of(input, dim) for dim in (_listed(listed) if dims is None else dims)], input.num_axes
+    """within each item, as `transpose` is. The batch must stay first."""
+    axes = [axis_of(input, dim) for dim in (_listed(listed) if dims is None else dims)]
     if sorted(axes) != list(range(input.ndim)):
         raise ValueError(f"dims must name each of the {input.ndim} dimensions once, but are {axes}")
-    if axes[:num_axes] != list(range(num_axes)):
-        refuse(function, "would move the batch or a ragged axis", _MOVED)
-    return around(input, input._values.permute(0, *[axis - num_axes + 1 for axis in axes[num_axes:]]))
+    return _permuted(function, input, axes)
 
 
 @rule("movedim moveaxis")
 def movedim(function: Function, /, input: Base, source: Any, destination: Any) -> Any:
-    """among the dense dimensions."""
-    dims = [[dense_dim(function, input, dim, _MOVED) for dim in _listed((each,))] for each in (source, destination)]
-    return around(input, input._values.movedim(dims[0], dims[1]))
+    """within each item, as `transpose` is."""
+    sources, places = [[axis_of(input, dim) for dim in _listed((each,))] for each in (source, destination)]
+    if not len(sources) == len(places) == len(set(sources)) == len(set(places)):
+        raise ValueError(f"source and destination must name as many dimensions, each once; not {sources} and {places}")
+    axes = [axis for axis in range(input.ndim) if axis not in sources]
+    for place, axis in sorted(zip(places, sources)):
+        axes.insert(place, axis)
+    return _permuted(function, input, axes)
 
 
 def _dense_sizes(function: Function, input: Base, sizes: list[Any]) -> list[int]:

@@ -22,10 +22,7 @@ _ADVICE = {
     "x.mean(1, keepdim=True) and x.var(1, keepdim=True) to normalize each row",
     "dropout1d dropout2d dropout3d feature_dropout feature_alpha_dropout": "use dropout, or multiply by a mask of "
     "the shape [rows, 1, channels]",
-    "lstm gru rnn_tanh rnn_relu multi_head_attention_forward embedding_bag ctc_loss conv1d max_pool1d avg_pool1d": (
-        "use the layer or function of that name in ragged.nn"
-    ),
-    "adaptive_avg_pool1d adaptive_max_pool1d": "use x.mean(1) or x.amax(1) to pool each row",
+    "multi_head_attention_forward ctc_loss": "use the layer or function of that name in ragged.nn",
     "nonzero argwhere": "use x[mask] for the elements, or ragged.arange(x.row_lengths())[mask] for their positions",
     "unique unique_consecutive": "use x.unique_values() for the distinct elements of each row",
     "hstack vstack dstack column_stack": "use torch.cat or torch.stack",

@@ -12,8 +12,6 @@ from gpu_sim import counting
 from pretended_gpu import pretended_gpu
 from ragged import _native
 from ragged.ops import sort
-from ragged.ops.products import products
-from ragged.ops.transpose import transposed
 
 
 def skewed_graphs(device, dtype):
@@ -87,11 +85,9 @@ def ragged_matrices(device, dtype):
         [(3, 5), (0, 2), (40, 150), (1, 1)],
     )
     matrices = fsa.ragged.from_tensors([entries[: height * width].view(height, width) for height, width in shapes])
-    turned = transposed(matrices.shape, matrices.values, 1, 2)
-    yield turned[1]
+    yield matrices.mT.values
     if dtype.itemsize > 2:
-        yield products(matrices.shape, matrices.values, *turned)[1]
-        yield products(*turned, matrices.shape, matrices.values)[1]
+        yield from ((matrices @ matrices.mT).values, (matrices.mT @ matrices).values)
 
 
 def pruned_transducers(device, dtype):
