@@ -114,6 +114,20 @@ class PhraseTree:
 def decoding_graph(
     grammar: Batch, spellings: Spellings, speller: Speller, blank: int, unknown_word: int, keeps_lexicon_scores: bool, /
 ) -> tuple[_Built, _Floats, _Floats, _Rows, tuple[int, int], tuple[int, int], float]: ...
+def lexicon_tree(
+    splits: _Ints,
+    symbols: _Ints,
+    words: _Ints,
+    scores: _Floats,
+    lexicon_scores: _Floats,
+    first_extra_word: int,
+    pieces: list[tuple[list[int], int]],
+    separator: int,
+    pauses: list[tuple[int, float]],
+    speller: Speller,
+    num_classes: int,
+    /,
+) -> tuple[_Built, _Floats, _Floats, _Rows, _Ints, NDArray[np.bool_]]: ...
 def phrase_paths(
     graph: Batch,
     word_splits: _Ints,

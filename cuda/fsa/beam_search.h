@@ -5,17 +5,9 @@
 // the cut-offs used on the way there only save time.
 #pragma once
 
-#include "fsa/search_arcs.h"
-#include "team/select.h"
-#include "team/table.h"
+#include "fsa/search_space.h"
 
 namespace fsa {
-
-// An entry of the hash table that merges the candidates with one destination.
-struct Slot {
-  int key;  // The graph state.
-  float score;  // The best of its candidates.
-};
 
 // Each lane's own memory. For a step it has room for `room` candidates, a power of two.
 struct SearchScratch {
@@ -36,12 +28,6 @@ struct Arenas {
   Span<int64> used;  // [lane] zero on entry
 };
 
-struct SearchShared {
-  int counter;
-  int leader;
-  Histogram histogram;
-};
-
 // Hands out places in a list that the team is filling. A lone worker keeps the count in a register.
 struct Tally {
   int& shared;
@@ -58,14 +44,14 @@ enum Goal {
   kPeek,  // Take every frame as if more were to come, and only append to the history, so as to be undone.
 };
 
-template <class Score>
+template <class Space>
 class Search {
  public:
-  KERNEL Search(Team& team, SearchShared& shared, const Utterances& batch, Span<const Score> scores, int utterance,
+  KERNEL Search(Team& team, SearchShared& shared, const Utterances& batch, const Space& space, int utterance,
                 const Beams& beams, int goal, const History& history, const SearchScratch& scratch,
                 const Progress& progress)
-      : progress(progress), team_(team), shared_(shared), batch_(batch), scores_(scores), utterance_(utterance),
-        graph_(batch.graph(utterance)), rules_{beams}, goal_(goal), history_(history),
+      : progress(progress), team_(team), shared_(shared), batch_(batch), space_(space), utterance_(utterance),
+        rules_{beams, space.closing(beams)}, goal_(goal), history_(history),
         candidates_(scratch.candidates.row(team.lane, scratch.room)),
         candidate_slots_(scratch.candidate_slots.row(team.lane, scratch.room)),
         slots_(scratch.slots.row(team.lane, 2 * scratch.room)),
@@ -75,12 +61,12 @@ class Search {
   Progress progress;  // Every worker keeps the same copy.
 
   KERNEL int run() {
-    if (graph_.num_states() == 0) return kNoPath;
+    if (space_.num_states() == 0) return kNoPath;
     if (team_.rank == 0) {
       shared_.counter = 0;
       shared_.leader = kMaxInt;
       if (progress.step == 0) {
-        history_.tokens[0] = {0, 0.0f};
+        history_.tokens[0] = {space_.start(history_), 0.0f};
         history_.token_splits[0] = history_.link_splits[0] = 0;
         history_.token_splits[1] = 1;
       }
@@ -131,13 +117,13 @@ class Search {
     const int frames_left = goal_ == kPeek ? kMaxInt : batch_.num_steps(utterance_) - 1 - progress.step;
     const bool last = frames_left == 0;
     Limits limits = rules_.limits(progress.steering, frames_left, false);
-    float reach = graph_.num_states() <= limits.min_active ? infinity() : limits.beam;
+    float reach = space_.num_states() <= limits.min_active ? infinity() : limits.beam;
     // A pause's steps are alike: a little more than the last one's depth is likely to find all that this one keeps.
     const float full_reach = reach;
     if (progress.depth > 0 && progress.steering.steps_led >= kSteadySteps && frames_left > 1)
       reach = smaller(reach, larger(progress.depth + kDepthMargin, limits.inner_beam));
     // Listing every arc costs little in a small graph, and much in one whose states may have thousands.
-    const int attempts = graph_.num_states() < kLargeGraph ? 2 : 6;
+    const int attempts = space_.num_states() < kLargeGraph ? 2 : 6;
     for (int attempt = 0;;) {
       collect(step, reach);
       if (num_candidates_ == 0 && last && rules_.beams.allow_partial) collect_partial();
@@ -178,8 +164,8 @@ class Search {
   KERNEL void collect(const Step step, float reach) {
     const Range layer = history_.layer(progress.step);
     const Span<const Token> tokens{&history_.tokens[layer.begin], layer.size()};
-    best_ = Expansion<Score>{graph_, batch_.labels, batch_.graphs.dests, scores_, step, tokens, candidates_, reach}
-                .run(team_, shared_.counter);
+    const Span<int> places = history_.places_in(layer);
+    best_ = space_.expand(team_, shared_, step, {tokens, {places.data, places.size()}, progress.steering.leader}, reach);
     num_candidates_ = take(team_, shared_.counter);
   }
 
@@ -190,7 +176,7 @@ class Search {
     num_candidates_ = layer.size();
     EACH_IN(team_, i, 0, smaller<int64>(layer.size(), candidates_.size())) {
       const Token token = history_.tokens[layer.begin + i];
-      candidates_[i] = {int(i), token.state - graph_.num_states(), token.score, 0};
+      candidates_[i] = {int(i), token.state - space_.num_states(), token.score, 0};
     }
     team_.sync();
   }
@@ -199,26 +185,20 @@ class Search {
   KERNEL void merge(float floor) {
     // The table is sized for this step, to stay in cache, and at most half full: a claim never fails.
     const int64 size = smaller<int64>(int64(kSlotsPerCandidate) * num_candidates_, slots_.size());
-    table_bits_ = table_bits(smaller<int64>(size, graph_.num_states()));
+    table_bits_ = table_bits(smaller<int64>(size, space_.num_states()));
     if (const int64 num_slots = 1ll << table_bits_; num_ready_slots_ < num_slots) {
       EACH_IN(team_, i, num_ready_slots_, num_slots) slots_[i] = {kFreeKey, -infinity()};
       num_ready_slots_ = num_slots;
       team_.sync();
     }
-    const Span<const int> dests = batch_.graphs.dests;
-    const int final_state = graph_.final_state();
-    EACH_IN(team_, i, 0, num_candidates_) {  // A loop of its own, so that many of these loads are in flight at once.
-      const int arc = candidates_[i].arc;
-      candidates_[i].dest = arc < 0 ? final_state : dests[arc];
-    }
+    space_.find_dests(team_, num_candidates_);
     const Table<Slot> table{slots_, table_bits_};
     const unsigned multiplier = hash_multiplier();
     Tally filled{shared_.counter};
     EACH_IN(team_, i, 0, num_candidates_) {
       const float score = candidates_[i].score;
-      const int state = candidates_[i].dest;
       if (score < floor) continue;
-      const auto claim = table.claim(state, unsigned(state) * multiplier);
+      const auto claim = space_.claim(table, int(i), unsigned(candidates_[i].dest) * multiplier);
       atomic_max(slots_[claim.slot].score, score);
       candidate_slots_[i] = claim.slot;
       // A lone worker writes in any case, and counts only what is new: a branch would often be mispredicted.
@@ -229,13 +209,14 @@ class Search {
 
   // A state's hash is the state times this. A table with a slot for every state needs no scattering.
   KERNEL unsigned hash_multiplier() const {
-    const bool holds_all = (1ll << table_bits_) >= graph_.num_states();
+    const bool holds_all = (1ll << table_bits_) >= space_.num_states();
     return holds_all ? Table<Slot>{slots_, table_bits_}.in_order(1) : scattered(1);
   }
 
   KERNEL bool is_best(int state) const {
     const Table<Slot> table{slots_, table_bits_};
-    const int slot = table.find(unsigned(state) * hash_multiplier(), [&](int held) { return held == state; });
+    const auto matches = [&](int key) { return space_.state_of(key) == state; };
+    const int slot = table.find(unsigned(state) * hash_multiplier(), matches);
     return slot >= 0 && slots_[slot].score == best_;
   }
 
@@ -255,7 +236,7 @@ class Search {
   KERNEL Cut cut_at_rank(int count) {
     const auto rank_key = [&](int64 i) {
       const Slot& slot = slots_[filled_[i]];
-      return uint64(ordered_bits(slot.score)) << 32 | ~unsigned(slot.key);
+      return uint64(ordered_bits(slot.score)) << 32 | ~unsigned(space_.state_of(slot.key));
     };
     const uint64 key = select_largest(team_, shared_.histogram, num_filled_, count, rank_key);
     return {from_ordered_bits(unsigned(key >> 32)), int(~unsigned(key))};
@@ -282,25 +263,26 @@ class Search {
     const int first_token = progress.num_tokens, first_link = progress.num_links;
     Tally tokens{shared_.counter}, links{shared_.counter};
     EACH_IN(team_, i, 0, num_filled_) {
-      const int place = filled_[i];
-      const Slot slot = slots_[place];
-      if (slot.score <= cut.score && (slot.score < cut.score || slot.key > cut.last_state)) {
-        slot_tokens_[place] = -1;
+      const int at = filled_[i];
+      const Slot slot = slots_[at];
+      const int state = space_.state_of(slot.key);
+      if (slot.score <= cut.score && (slot.score < cut.score || state > cut.last_state)) {
+        slot_tokens_[at] = -1;
         continue;
       }
       const int token = first_token + tokens.next();
-      history_.tokens[token] = {slot.key, slot.score - best};
-      prefetch(&graph_.splits[slot.key]);
-      slot_tokens_[place] = token;
-      if (slot.score == best) atomic_min(shared_.leader, slot.key);
+      history_.tokens[token] = {state, slot.score - best};
+      space_.keep(history_, token, slot.key);
+      slot_tokens_[at] = token;
+      if (slot.score == best) atomic_min(shared_.leader, state);
     }
     progress.num_tokens += tokens.total(team_);
     const int leader = shared_.leader;
     EACH_IN(team_, i, 0, num_candidates_) {
       const Candidate& candidate = candidates_[i];
       if (candidate.score < cut.score) continue;  // As are all that were not merged.
-      const int place = candidate_slots_[i], dest = slot_tokens_[place];
-      const float gap = slots_[place].score - candidate.score;
+      const int at = candidate_slots_[i], dest = slot_tokens_[at];
+      const float gap = slots_[at].score - candidate.score;
       if (dest < 0 || gap > output_beam) continue;
       history_.links[first_link + links.next()] = {first_source + candidate.source, dest, candidate.arc, gap};
     }
@@ -318,9 +300,8 @@ class Search {
   Team& team_;
   SearchShared& shared_;
   const Utterances& batch_;
-  const Span<const Score> scores_;
+  const Space space_;
   const int utterance_;
-  const Graph graph_;
   const SearchRules rules_;
   const int goal_;
   const History history_;
@@ -333,10 +314,9 @@ class Search {
   int64 num_ready_slots_ = 0;  // These are empty between steps; the rest have never been written.
 };
 
-template <class Score>
-struct BeamSearch {
+// The searches of a batch.
+struct Searches {
   Utterances batch;
-  Span<const Score> scores;  // [arc] read in place of the batch's, so that a stream need not convert a whole graph
   Beams beams;
   int goal;
   Histories histories;
@@ -344,7 +324,9 @@ struct BeamSearch {
   Arenas arenas;
   Span<const int> pending;  // The utterances to search, which are dealt out among the teams.
 
-  KERNEL void operator()(Team& team) const {
+  // `space_of(utterance, candidates)` makes a space.
+  template <class SpaceOf>
+  KERNEL void run(Team& team, SpaceOf space_of) const {
     SHARED(SearchShared, shared);
     const int own = team.count == arenas.used.size() ? team.index : team.lane;  // A team's own, if there are enough.
     for (int64 turn = team.index; turn < pending.size(); turn += team.count) {
@@ -355,8 +337,9 @@ struct BeamSearch {
       const bool fits = progress.size() + arenas.least_free <= arena + arenas.room - begin;
       if (fits) {
         if (begin != old_begin) histories.pool.copy(team, progress, old_begin, histories.pool, begin);
-        Search<Score> search(team, shared, batch, scores, utterance, beams, goal,
-                             histories.within(batch, utterance, begin, end), scratch, progress);
+        auto space = space_of(utterance, scratch.candidates.row(team.lane, scratch.room));
+        Search<decltype(space)> search(team, shared, batch, space, utterance, beams, goal,
+                                       histories.within(batch, utterance, begin, end), scratch, progress);
         const int outcome = search.run();
         progress = search.progress;
         progress.outcome = outcome;
@@ -376,7 +359,5 @@ struct BeamSearch {
     }
   }
 };
-REGISTER(BeamSearch<float>);
-REGISTER(BeamSearch<double>);
 
 }  // namespace fsa

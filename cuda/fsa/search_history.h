@@ -7,7 +7,7 @@
 
 namespace fsa {
 
-// A graph state that is alive in one layer.
+// A state that is alive in one layer.
 struct Token {
   int state;
   float score;  // Relative to the layer's best.
@@ -44,13 +44,20 @@ struct Progress {
   KERNEL int size() const { return larger(num_tokens, num_links); }
 };
 
+constexpr int kMostPlaceFields = 16;
+
 struct History {
   Span<Token> tokens;
   Span<Link> links;
   Span<Note> notes;  // [link], or empty
   Span<int> token_splits;  // [layer + 1]
   Span<int> link_splits;  // [step + 1]
+  Span<int> places;  // [token][field], where a state needs more than its number. See search_space.h.
+  int place_size;
 
+  KERNEL Span<int> places_in(Range own) const {
+    return places.slice(int64(own.begin) * place_size, int64(own.end) * place_size);
+  }
   KERNEL Range layer(int t) const { return {token_splits[t], token_splits[t + 1]}; }
   KERNEL Range step(int t) const { return {link_splits[t], link_splits[t + 1]}; }
 
@@ -68,6 +75,7 @@ struct History {
       old_tokens = {old_tokens.end, token_splits[t + 2]};
       old_links = {old_links.end, link_splits[t + 1]};
       const int link_begin = link_end;
+      if (place_size) pack_places(team, old_tokens, token_end);
       token_end = pack<Token>(
           team, old_tokens, token_end,
           [&](int i, Token& token) {
@@ -109,6 +117,21 @@ struct History {
  private:
   static constexpr int kDead = kMaxInt;
 
+  // The loops have a fixed bound so that a GPU, unrolling them, keeps a place in registers.
+  KERNEL void pack_places(Team& team, Range old_tokens, int position) const {
+    struct Place { int fields[kMostPlaceFields]; };
+    pack<Place>(
+        team, old_tokens, position,
+        [&](int i, Place& place) {
+          if (tokens[i].slack_bits == kDead) return false;
+          for (int k = 0; k < kMostPlaceFields && k < place_size; ++k) place.fields[k] = places_in({i, i + 1})[k];
+          return true;
+        },
+        [&](int, const Place& place, int to) {
+          for (int k = 0; k < kMostPlaceFields && k < place_size; ++k) places_in({to, to + 1})[k] = place.fields[k];
+        });
+  }
+
   // Sets each token's slack, and leaves the links that stay packed against the end of the last
   // step. Few do, so the rest are read only once. Positions count back from that end.
   KERNEL void sift_links(Team& team, int first, int last, float beam) const {
@@ -145,22 +168,26 @@ struct History {
   }
 };
 
-// The memory that a batch's histories share. A history's tokens, links and notes begin at the same place.
+// The memory that a batch's histories share. A history's tokens, links, notes and places begin at the same index.
 struct HistoryPool {
   Span<int64> starts;  // [utterance]
   Span<Token> tokens;
   Span<Link> links;
   Span<double> notes;  // [link][field of Note], or empty
+  Span<int> places;  // [token][field]
 
+  KERNEL int place_size() const { return places.size() ? int(places.size() / tokens.size()) : 0; }
   KERNEL Span<Note> notes_in(int64 begin, int64 end) const {
     const Span<Note> all{reinterpret_cast<Note*>(notes.data), notes.size() / int64(sizeof(Note) / sizeof(double))};
     return notes.size() ? all.slice(begin, end) : all;
   }
 
-  // Copies the history at `from` to a place in `target` that does not overlap it. No barrier follows.
+  // Copies the history at `from` to a part of `target` that does not overlap it. No barrier follows.
   KERNEL void copy(Team& team, const Progress& progress, int64 from, const HistoryPool& target, int64 to) const {
     EACH(i, progress.num_tokens) target.tokens[to + i] = tokens[from + i];
     EACH(i, progress.num_links) target.links[to + i] = links[from + i];
+    const int64 width = place_size();
+    EACH(i, progress.num_tokens * width) target.places[to * width + i] = places[from * width + i];
     const Span<Note> own = notes_in(from, from + progress.num_links);
     const Span<Note> copies = target.notes_in(to, to + progress.num_links);
     EACH(i, own.size()) copies[i] = own[i];
@@ -175,14 +202,22 @@ struct Histories {
 
   // An utterance's history, with room in the pool from `begin` to `end`.
   KERNEL History within(const Utterances& batch, int utterance, int64 begin, int64 end) const {
+    const int width = pool.place_size();
     return {pool.tokens.slice(begin, end), pool.links.slice(begin, end), pool.notes_in(begin, end),
-            batch.own(token_splits, utterance, 2), batch.own(link_splits, utterance, 1)};
+            batch.own(token_splits, utterance, 2), batch.own(link_splits, utterance, 1),
+            pool.places.slice(begin * width, end * width), width};
   }
   // The same where it lies, with no room to spare.
   KERNEL History of(const Utterances& batch, int utterance) const {
     const int64 begin = pool.starts[utterance];
     return within(batch, utterance, begin, begin + progress[utterance].size());
   }
+};
+
+// What a link scores beyond its arc, in a space that is more than a graph.
+struct Additions {
+  float total;
+  float lm;  // The language model's part of it, unscaled.
 };
 
 // Copies each history to its start in a new pool.
@@ -210,6 +245,8 @@ struct CollectHistories {
   Span<int> dests;  // [link] -> token
   Span<int> arcs;  // [link]
   Span<double> acoustic;  // [link], if there are notes
+  Span<const Additions> pooled_additions;  // Laid out as the pool's links, or empty.
+  Span<Additions> additions;  // [link]
 
   KERNEL void operator()(Team& team) const {
     const int utterance = team.index, first_token = state_splits[utterance], first_link = arc_splits[utterance];
@@ -232,6 +269,7 @@ struct CollectHistories {
       dests[first_link + i] = first_token + link.dest;
       arcs[first_link + i] = link.arc;
       if (acoustic.size()) acoustic[first_link + i] = history.notes[i].acoustic;
+      if (additions.size()) additions[first_link + i] = pooled_additions[histories.pool.starts[utterance] + i];
     }
   }
 };

@@ -37,17 +37,24 @@ struct StepReport {
   int leader;
 };
 
+// How much wider the search is as an utterance ends.
+struct Closing {
+  int most_states;  // The bound on `min_active` in the closing frames.
+  float last_beam;  // Of the last frame, and of the final arcs.
+};
+
 struct SearchRules {
   static constexpr int kClosingFrames = 5;
 
   Beams beams;
+  Closing closing;
 
   // For the step after which `frames_left - 1` frames remain, if the last step's leader `still_leads` or not.
   KERNEL Limits limits(const Steering& steering, int frames_left, bool still_leads) const {
     // Speech may stop in the middle of a word, when the paths that can end are not the leading ones.
-    if (frames_left <= 1) return {infinity(), 0, kMaxInt, 0.0f, kMaxInt};
-    const int closing = frames_left <= kClosingFrames ? smaller(beams.max_active / 2, kMaxClosingStates) : 0;
-    const int min_active = larger(beams.min_active, closing);
+    if (frames_left <= 1) return {closing.last_beam, 0, kMaxInt, 0.0f, kMaxInt};
+    const int to_close = frames_left <= kClosingFrames ? smaller(beams.max_active / 2, closing.most_states) : 0;
+    const int min_active = larger(beams.min_active, to_close);
     // In a pause every state waits on a self-loop, so nothing else would thin them out.
     const int in_pause = larger(larger(beams.max_active / kPauseDivisor, kLeastPauseStates), min_active);
     const int max_active = is_pause(steering, still_leads) ? smaller(in_pause, beams.max_active) : beams.max_active;
@@ -69,7 +76,6 @@ struct SearchRules {
   }
 
  private:
-  static constexpr int kMaxClosingStates = 1000;
   static constexpr int kPauseSteps = 50, kPauseDivisor = 32, kLeastPauseStates = 256;
   static constexpr int kSparePerState = 63, kMaxSpareStates = 50000;
   static constexpr float kMaxInnerBeam = 10.0f, kGrowth = 1.25f, kDecay = 0.8f;

@@ -11,13 +11,19 @@ namespace fsa {
 
 constexpr int kNoLink = -1;
 
+// Whether one link's arc comes before another's in the lattice.
+KERNEL bool precedes(const History& history, const Link& link, const Link& other) {
+  const int state = history.tokens[link.source].state, other_state = history.tokens[other.source].state;
+  return state != other_state ? state < other_state : link.arc < other.arc;
+}
+
 // Makes `link` the `best` unless that is a better one. Other workers may be doing the same.
 KERNEL void offer_link(const History& history, int link, int& best) {
   const double total = history.notes[link].total;
   for (int old = atomic_load(best); ;) {
     if (old != kNoLink) {
       const double rival = history.notes[old].total;
-      if (total < rival || (total == rival && history.links[link].arc < history.links[old].arc)) return;
+      if (total < rival || (total == rival && precedes(history, history.links[link], history.links[old]))) return;
     }
     const int seen = atomic_compare_swap(best, old, link);
     if (seen == old) return;
@@ -41,13 +47,15 @@ struct NoteLinks {
   Histories histories;
   Span<const Score> scores;  // [arc]
   Span<const LogProb> log_probs;  // The batch's, before they were rounded to float32.
+  Span<const Additions> additions;  // Laid out as the pool's links, or empty.
   Span<const int> first_steps;  // [utterance]
   Span<int> best_links;  // Scratch, laid out as the pool's tokens.
 
   KERNEL void operator()(Team& team) const {
     const int utterance = team.index;
     const History history = histories.of(batch, utterance);
-    const Span<int> best = best_links.slice(histories.pool.starts[utterance], best_links.size());
+    const int64 start = histories.pool.starts[utterance];
+    const Span<int> best = best_links.slice(start, best_links.size());
     for (int t = first_steps[utterance]; t < histories.progress[utterance].step; ++t) {
       if (t > 0) choose_links(team, history, t - 1, best);
       const int64 row = int64(batch.first_rows[utterance]) + t, width = batch.step(utterance, t).row.size();
@@ -56,7 +64,8 @@ struct NoteLinks {
         const int label = link.arc < 0 ? -1 : batch.labels[link.arc];
         const LogProb acoustic = 0 <= label && label < width ? log_probs[row * width + label] : 0;
         const double before = t > 0 ? history.notes[best[link.source]].total : 0;
-        history.notes[i] = {acoustic, before + ((link.arc < 0 ? 0 : scores[link.arc]) + acoustic), 0};
+        const Score score = link.arc < 0 ? 0 : scores[link.arc] + (additions.size() ? additions[start + i].total : 0);
+        history.notes[i] = {acoustic, before + (score + acoustic), 0};
       }
       team.sync();
     }
@@ -67,14 +76,15 @@ REGISTER(NoteLinks<float, double>);
 REGISTER(NoteLinks<double, float>);
 REGISTER(NoteLinks<double, double>);
 
-// The best paths to a stream's live tokens form a tree of runs. A run is one arc, taken for as many steps as a path
-// stays on it: a path that waits on a self-loop needs no memory for waiting, and the history can be forgotten.
+// The best paths to a stream's live tokens form a tree of runs. A run is one arc into one state, for as many steps as a
+// path stays on it: waiting on a self-loop needs no memory, and the history can be forgotten.
 struct Run {
   int parent;  // The run before. Runs come after their parents.
   int arc;
   int first_step;  // It lasts until the next run of the path begins.
   int exit_step;  // Set by a sweep: where a live path leaves it, or kUnvisited.
   int moved_to;  // Set by a sweep.
+  int state;
 };
 
 struct TrailCounts {
@@ -96,6 +106,7 @@ struct TraceStream {
   Span<int> token_runs;  // [token] scratch: the last run of its best path
   Span<Run> runs;
   Span<int> path;  // [step] -> arc
+  Span<int> path_states;  // [step] -> the state that it enters, for the firm steps that have not settled
   Span<TrailCounts> counts;  // [1]
 
   KERNEL void operator()(Team& team) const {
@@ -146,10 +157,11 @@ struct TraceStream {
       EACH_IN(team, i, entered.begin, entered.end) {
         const Link link = history.links[best_links[i]];
         int run = token_runs[link.source];
-        if (runs[run].arc != link.arc) {
+        const int state = history.tokens[i].state;
+        if (runs[run].arc != link.arc || runs[run].state != state) {
           const int parent = run;
           run = atomic_add(counter, 1);
-          runs[run] = {parent, link.arc, forgotten_steps + t};
+          runs[run] = {parent, link.arc, forgotten_steps + t, 0, 0, state};
         }
         token_runs[i] = run;
       }
@@ -183,8 +195,8 @@ struct TraceStream {
       Run run = runs[token_runs[token]];
       for (int step = forgotten_steps + firm_steps - 1; step >= settled; --step) {
         if (step < run.first_step) run = runs[run.parent];
-        if (step < forgotten_steps + old_firm_steps && path[step] == run.arc) break;
-        path[step] = run.arc;
+        if (step < forgotten_steps + old_firm_steps && path_states[step] == run.state) break;
+        path[step] = run.arc, path_states[step] = run.state;
       }
     }
     team.sync();  // A sweep moves the runs.

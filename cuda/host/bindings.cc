@@ -12,6 +12,7 @@
 #include "host/distances.h"
 #include "host/intersect.h"
 #include "host/k_best.h"
+#include "host/lexicon_tree.h"
 #include "host/minimize.h"
 #include "host/openfst.h"
 #include "host/phrase_paths.h"
@@ -126,6 +127,17 @@ py::tuple decoding_graph(const Batch& grammar, const Spellings& spellings, const
                         result.states_of(graph.unigram), result.states_of(graph.spelling), graph.start_backoff);
 }
 
+py::tuple lexicon_tree(const Ints& splits, const Ints& symbols, const Ints& words, const Floats& scores,
+                       const Floats& lexicon_scores, int first_extra_word, const Pieces& pieces, int separator,
+                       const Pauses& pauses, const Speller& speller, int num_classes) {
+  const TreeEntries entries{int(words.size()), splits.data(),         symbols.data(),  words.data(),
+                            scores.data(),     lexicon_scores.data(), first_extra_word};
+  LexiconTreeBuilder tree =
+      without_gil([&] { return LexiconTreeBuilder(entries, pieces, separator, pauses, speller, num_classes); });
+  return py::make_tuple(give(tree.out), give(tree.scores), give(tree.lexicon_scores), give(tree.outputs),
+                        give(tree.last_outputs), give(tree.are_extra));
+}
+
 py::tuple phrase_paths(const Batch& fsa, const Ints& word_splits, const Ints& words, int blank, int separator,
                        int unknown_word, const std::vector<int>& silent_tokens, const PhraseTree& tree,
                        const std::vector<int>& starts) {
@@ -156,7 +168,7 @@ void bind_decoding_graphs(py::module_& module) {
   using IntList = std::vector<int>;
   using FloatList = std::vector<float>;
   py::class_<Spellings>(module, "Spellings")
-      .def(py::init<IntList, IntList, IntList, FloatList, int, decltype(Spellings::pauses)>());
+      .def(py::init<IntList, IntList, IntList, FloatList, int, Pauses>());
   py::class_<Speller>(module, "Speller").def(py::init<IntList, IntList, IntList, int, bool, bool, int, float, float>());
   py::class_<PhraseTree>(module, "PhraseTree")
       .def(py::init<decltype(PhraseTree::children), FloatList, FloatList, IntList, IntList>());
@@ -164,6 +176,7 @@ void bind_decoding_graphs(py::module_& module) {
   module.attr("NO_TOKEN") = kNone;
   module.def("word_lattices", &word_lattices);
   module.def("decoding_graph", &decoding_graph);
+  module.def("lexicon_tree", &lexicon_tree);
   module.def("phrase_paths", &phrase_paths);
 }
 

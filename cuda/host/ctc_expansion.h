@@ -140,9 +140,7 @@ class CtcExpansion {
     out.add_arc(arc.dest, arc.token);
     scores.push(arc.score);
     if (keeps_lexicon_scores_) lexicon_scores.push(arc.lexicon_score);
-    if (arc.word < 0) words.values.push(unknown_word_);
-    if (const int word = arc.word < 0 ? ~arc.word : arc.word) words.values.push(word);
-    words.end_row();
+    arc.write_outputs(words, unknown_word_);
   }
 
   const TokenGraph& graph_;

@@ -20,6 +20,14 @@ struct TokenArc {
   int dest, token;
   int word;  // 0 for none. A negative value is ~word, on an arc that first closes a spelled word.
   float score, lexicon_score;
+
+  int own_word() const { return word < 0 ? ~word : word; }
+
+  void write_outputs(Rows& outputs, int unknown_word) const {
+    if (word < 0) outputs.values.push(unknown_word);
+    if (own_word()) outputs.values.push(own_word());
+    outputs.end_row();
+  }
 };
 
 struct TokenGraph {
@@ -31,13 +39,15 @@ struct TokenGraph {
   float start_backoff = 0;  // From the start to the unigram node.
 };
 
+using Pauses = std::vector<std::pair<int, float>>;  // Tokens that may stand between words, and their scores.
+
 // Spellings in lexicographic order, so that those below a node of a prefix tree are adjacent.
 struct Spellings {
   std::vector<int> splits, tokens;  // [spelling][token]
   std::vector<int> words;
   std::vector<float> scores;
   int separator;
-  std::vector<std::pair<int, float>> pauses;  // Tokens that may stand between words, and their scores.
+  Pauses pauses;
 
   int size(int spelling) const { return splits[spelling + 1] - splits[spelling]; }
   int token(int spelling, int depth) const { return tokens[splits[spelling] + depth]; }
@@ -54,10 +64,79 @@ struct Speller {
   float word_score, token_score;
 };
 
-class TokenGraphBuilder {
+// Writes nodes, and the parts of a graph that do not depend on its words.
+class TokenGraphWriter {
  public:
   TokenGraph graph;
 
+ protected:
+  int new_node() {
+    graph.nodes.push({0, 0});
+    return graph.nodes.size() - 1;
+  }
+
+  void add(const TokenArc& arc) {
+    if (arc.score > -INFINITY) pending_.push_back(arc);
+  }
+
+  // Gives a node the pending arcs from `first` on.
+  int finish(int node, size_t first) {
+    graph.nodes[node].begin = graph.arcs.size();
+    for (size_t i = first; i < pending_.size(); ++i) graph.arcs.push(pending_[i]);
+    graph.nodes[node].end = graph.arcs.size();
+    pending_.resize(first);
+    return node;
+  }
+
+  void add_pieces(const Speller& speller, const std::vector<int>& tokens, float score, int after_mark) {
+    for (int token : tokens) {
+      const int dest = token == speller.bare_mark ? after_mark : graph.spelling;
+      add({dest, token, speller.first_piece + token, score + speller.token_score, 0});
+    }
+  }
+
+  // With the unigram root's arcs pending, adds those that begin a spelled word, and the nodes that finish it.
+  void add_speller(const Speller& speller, int separator) {
+    graph.spelling = new_node();
+    const size_t num_known = pending_.size();
+    add_pieces(speller, speller.later_tokens, 0, kNone);
+    const int after_mark = finish(new_node(), num_known);
+    add_pieces(speller, speller.first_tokens, speller.word_score, after_mark);
+    const size_t num_starts = pending_.size();
+    for (int token : speller.ignored_tokens) add({graph.unigram, token, 0, 0, 0});
+
+    const size_t first = pending_.size();
+    for (size_t i = 0; i < (speller.marks_starts ? num_starts : num_known); ++i) {
+      TokenArc arc = pending_[i];
+      arc.word = ~arc.word;
+      if (separator == kNone || arc.token == -1 || (arc.token == separator && arc.word == ~0))
+        add(arc);
+    }
+    add_pieces(speller, speller.later_tokens, 0, kNone);
+    for (int token : speller.ignored_tokens) add({graph.spelling, token, 0, 0, 0});
+    finish(graph.spelling, first);
+  }
+
+  // Adds a root's arcs as those of the start.
+  void add_from_start(int root, float paid, const Speller& speller) {
+    for (int i = graph.nodes[root].begin; i < graph.nodes[root].end; ++i) {
+      TokenArc arc = graph.arcs[i];
+      arc.score += paid;
+      if (std::count(speller.ignored_tokens.begin(), speller.ignored_tokens.end(), arc.token)) arc.dest = 0;
+      add(arc);
+    }
+  }
+
+  void finish_start(const Speller& speller) {
+    if (speller.may_start_within_word) add_pieces(speller, speller.later_tokens, speller.word_score, kNone);
+    finish(0, 0);
+  }
+
+  std::vector<TokenArc> pending_;  // A stack: the arcs so far of each node from a root down to the current one.
+};
+
+class TokenGraphBuilder : public TokenGraphWriter {
+ public:
   // Label 0 of the grammar is back-off. The root of its state s is node s + 1.
   TokenGraphBuilder(const Automaton& grammar, const Spellings& spellings, const Speller& speller)
       : grammar_(grammar), spellings_(spellings), histories_(grammar.final_state()) {
@@ -72,10 +151,12 @@ class TokenGraphBuilder {
     for (int state = 0; state < grammar.final_state(); ++state) {
       interruption_point();
       add_root_arcs(state);
-      if (state + 1 == graph.unigram && !speller.first_tokens.empty()) add_speller(speller);
+      if (state + 1 == graph.unigram && !speller.first_tokens.empty()) add_speller(speller, spellings.separator);
       finish(state + 1, 0);
     }
-    add_start(speller);
+    // No word ends at the start, so it is the one node into which back-off is folded forward.
+    for_each_backoff(0, [&](int state, float paid) { add_from_start(state + 1, paid, speller); });
+    finish_start(speller);
   }
 
  private:
@@ -106,25 +187,6 @@ class TokenGraphBuilder {
   void for_each_backoff(int state, Visit visit) const {
     for (float paid = 0; state != kNone; paid += histories_[state].backoff, state = histories_[state].shorter)
       visit(state, paid);
-  }
-
-  int new_node() {
-    graph.nodes.push({0, 0});
-    earlier_in_tail_.push(kNone);
-    return graph.nodes.size() - 1;
-  }
-
-  void add(const TokenArc& arc) {
-    if (arc.score > -INFINITY) pending_.push_back(arc);
-  }
-
-  // Gives a node the pending arcs from `first` on.
-  int finish(int node, size_t first) {
-    graph.nodes[node].begin = graph.arcs.size();
-    for (size_t i = first; i < pending_.size(); ++i) graph.arcs.push(pending_[i]);
-    graph.nodes[node].end = graph.arcs.size();
-    pending_.resize(first);
-    return node;
   }
 
   void add_root_arcs(int state) {
@@ -192,6 +254,7 @@ class TokenGraphBuilder {
     }
     int node = tails_[id].last_node;
     for (int at = spellings_.size(entry.spelling) - 2; at >= depth; --at) {
+      while (earlier_in_tail_.size() <= node) earlier_in_tail_.push(kNone);
       if (earlier_in_tail_[node] == kNone) {
         add({node, spellings_.token(entry.spelling, at), 0, 0, 0});
         const int earlier = finish(new_node(), first);
@@ -202,55 +265,11 @@ class TokenGraphBuilder {
     return node;
   }
 
-  void add_pieces(const Speller& speller, const std::vector<int>& tokens, float score, int after_mark) {
-    for (int token : tokens) {
-      const int dest = token == speller.bare_mark ? after_mark : graph.spelling;
-      add({dest, token, speller.first_piece + token, score + speller.token_score, 0});
-    }
-  }
-
-  // With the unigram root's arcs pending, adds those that begin a spelled word, and the nodes that finish it.
-  void add_speller(const Speller& speller) {
-    graph.spelling = new_node();
-    const size_t num_known = pending_.size();
-    add_pieces(speller, speller.later_tokens, 0, kNone);
-    const int after_mark = finish(new_node(), num_known);
-    add_pieces(speller, speller.first_tokens, speller.word_score, after_mark);
-    const size_t num_starts = pending_.size();
-    for (int token : speller.ignored_tokens) add({graph.unigram, token, 0, 0, 0});
-
-    const size_t first = pending_.size();
-    for (size_t i = 0; i < (speller.marks_starts ? num_starts : num_known); ++i) {
-      TokenArc arc = pending_[i];
-      arc.word = ~arc.word;
-      if (spellings_.separator == kNone || arc.token == -1 || (arc.token == spellings_.separator && arc.word == ~0))
-        add(arc);
-    }
-    add_pieces(speller, speller.later_tokens, 0, kNone);
-    for (int token : speller.ignored_tokens) add({graph.spelling, token, 0, 0, 0});
-    finish(graph.spelling, first);
-  }
-
-  // No word ends here, so this is the one node into which back-off is folded forward.
-  void add_start(const Speller& speller) {
-    for_each_backoff(0, [&](int state, float paid) {
-      for (int i = graph.nodes[state + 1].begin; i < graph.nodes[state + 1].end; ++i) {
-        TokenArc arc = graph.arcs[i];
-        arc.score += paid;
-        if (std::count(speller.ignored_tokens.begin(), speller.ignored_tokens.end(), arc.token)) arc.dest = 0;
-        add(arc);
-      }
-    });
-    if (speller.may_start_within_word) add_pieces(speller, speller.later_tokens, speller.word_score, kNone);
-    finish(0, 0);
-  }
-
   const Automaton grammar_;
   const Spellings& spellings_;
   std::vector<History> histories_;  // [grammar state]
   std::vector<std::vector<int>> spellings_of_;  // [word]
   std::vector<Entry> entries_;  // Of one history.
-  std::vector<TokenArc> pending_;  // A stack: the arcs so far of each node from a root down to the current one.
   Buffer<Tail> tails_;
   IdTable tail_ids_;
   Buffer<int> earlier_in_tail_;  // [node]

@@ -9,7 +9,7 @@ struct Histogram {
   int counts[kBins];
 };
 
-// The `wanted`-th largest of `count` distinct keys, by histograms of one digit after another.
+// The `wanted`-th largest of `count` keys, by histograms of one digit after another.
 // `histogram` is shared, and 1 <= wanted <= count. A barrier.
 template <class KeyOf>
 KERNEL uint64 select_largest(Team& team, Histogram& histogram, int count, int wanted, KeyOf key_of) {
@@ -20,7 +20,7 @@ KERNEL uint64 select_largest(Team& team, Histogram& histogram, int count, int wa
   }
   low = team.reduce(low, Min());
   high = team.reduce(high, Max());
-  for (int within = count; wanted < within;) {
+  for (int within = count; wanted < within && low < high;) {
     int shift = 0;
     while ((high - low) >> shift >= Histogram::kBins) ++shift;
     EACH(bin, Histogram::kBins) histogram.counts[bin] = 0;

@@ -19,6 +19,7 @@ from ragged.indexes import gather, true_positions
 from ragged.launch import eager
 
 Phrase = tuple[str, ...]
+_LARGEST_BONUS = 1e30
 
 
 class BadPhrase(ValueError):
@@ -41,7 +42,7 @@ def boosted(graph: Fsa, phrases: Mapping[str, float]) -> Fsa:
 
 def with_boosts(graph: DecodingGraph, phrases: Mapping[str, float]) -> DecodingGraph:
     lexicon, starts = graph.lexicon(), _checked_starts(graph)
-    bonuses, new_words = _resolved(phrases, graph.vocabulary.known_words(), lexicon)
+    bonuses, new_words = PhraseReader(graph.vocabulary.known_words(), lexicon).resolved(phrases)
     device, graph = graph.acceptor.device, graph.to("cpu")
     if new_words:
         graph = with_words(graph, starts, new_words, lexicon)
@@ -64,30 +65,44 @@ def _checked_starts(graph: DecodingGraph) -> WordStarts:
     return starts
 
 
-def _resolved(
-    phrases: Mapping[str, float], known: list[str], lexicon: Lexicon
-) -> tuple[dict[Phrase, float], list[str]]:
-    """The phrases in the graph's own case, and the words that it lacks."""
-    if not all(isinstance(phrase, str) for phrase in phrases):
-        raise TypeError("phrases must map each word or phrase, as a string, to its bonus")
-    exact, finder = set(known), WordFinder(known)
-    new_words: dict[str, str] = {}  # By their folded forms.
+class PhraseReader:
+    """Finds the words of phrases among the `known` ones, in any case."""
 
-    def in_graph(word: str) -> str:
-        return next(iter(finder.matches(word)), None) or new_words.setdefault(folded(word), word)
+    def __init__(self, known: list[str], lexicon: Lexicon) -> None:
+        self._finder, self._lexicon = WordFinder(known), lexicon
 
-    bonuses: dict[Phrase, float] = {}
-    for text, bonus in phrases.items():
-        bonus = checked_cost(bonus, f"the boost of {text!r}")
-        if not (words := split_words(text, lambda word: word in exact or lexicon._scored_spellings(word))):
-            raise BadPhrase(text, "it has no words")
-        phrase = tuple(map(in_graph, words))
-        for word in phrase:
-            if word == "<eps>" or not lexicon._scored_spellings(word):
-                cause = "cannot be spelled in the tokens" if lexicon._writes_words else "is not in the lexicon"
-                raise BadPhrase(text, f"the word {word!r} {cause}")
-        bonuses[phrase] = max(bonus, bonuses.get(phrase, 0.0))
-    return bonuses, list(new_words.values())
+    def resolved(
+        self, phrases: Mapping[str, float], may_be_negative: bool = False
+    ) -> tuple[dict[Phrase, float], list[str]]:
+        """The phrases in the known words' own case, and the words that those lack."""
+        if not all(isinstance(phrase, str) for phrase in phrases):
+            raise TypeError("phrases must map each word or phrase, as a string, to its bonus")
+        finder, lexicon = self._finder, self._lexicon
+        new_words: dict[str, str] = {}  # By their folded forms.
+
+        def as_known(word: str) -> str:
+            return next(iter(finder.matches(word)), None) or new_words.setdefault(folded(word), word)
+
+        bonuses: dict[Phrase, float] = {}
+        for text, bonus in phrases.items():
+            bonus = checked_bonus(bonus, f"the boost of {text!r}", may_be_negative)
+            if not (words := split_words(text, lambda word: word in finder or lexicon._scored_spellings(word))):
+                raise BadPhrase(text, "it has no words")
+            phrase = tuple(map(as_known, words))
+            for word in phrase:
+                if word == "<eps>" or not lexicon._scored_spellings(word):
+                    cause = "cannot be spelled in the tokens" if lexicon._writes_words else "is not in the lexicon"
+                    raise BadPhrase(text, f"the word {word!r} {cause}")
+            bonuses[phrase] = max(bonus, bonuses.get(phrase, bonus))
+        return bonuses, list(new_words.values())
+
+
+def checked_bonus(bonus: float, name: str, may_be_negative: bool) -> float:
+    if not may_be_negative:
+        return checked_cost(bonus, name)
+    if not abs(bonus) < _LARGEST_BONUS:
+        raise ValueError(f"{name} must be a finite number, not {bonus}")
+    return float(bonus)
 
 
 def _with_word_bonuses(graph: DecodingGraph, bonuses: dict[Phrase, float]) -> DecodingGraph:

@@ -4,14 +4,14 @@ from __future__ import annotations
 
 import math
 import os
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from functools import cached_property
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from fsa.core.dense import Lengths, NetworkOutput, as_dense
+from fsa.core.dense import DenseFsaVec, Lengths, NetworkOutput, as_dense
 from fsa.core.emissions import check_emissions, warn_of_extra_classes
 from fsa.core.files import FilePath, naming
 from fsa.core.fsa import Fsa
@@ -20,20 +20,32 @@ from fsa.decoding.best_paths import WordRules
 from fsa.decoding.boost import with_boosts
 from fsa.decoding.frame_lattices import FrameLattices, Steps, for_search
 from fsa.decoding.graph import DecodingGraph
+from fsa.decoding.lexicon_tree import lexicon_tree
+from fsa.decoding.lm_space import LmSpace
 from fsa.decoding.pauses import PauseGate, can_pause, without_pauses
 from fsa.decoding.result import DecodedBatch, Decoding
 from fsa.decoding.stream import DecoderStream
+from fsa.decoding.word_parts import given_lexicon
 from fsa.io.saved import load
-from fsa.search.beam import intersect_dense_pruned
-from fsa.search.stream import SearchStream
-from fsa.search.utterances import checked_beam
+from fsa.search.beam import BeamSearch
+from fsa.search.stream import stream_of
+from fsa.search.utterances import Utterances, checked_beam
+from fsa.words.lexicon import Lexicon, checked_cost
+from fsa.words.ngrams import NgramModel, load_lm
+from fsa.words.token_models import token_words
 from fsa.words.tokens import Tokens, read_tokens
+from fsa.words.vocabulary import UNKNOWN_COST, UNKNOWN_TOKEN_COST
 from ragged.arguments import checked
 from ragged.launch import eager
 
 LM_SCALE, WORD_BONUS = 0.7, 0.0
 BEAM, LATTICE_BEAM, MIN_ACTIVE, MAX_ACTIVE = 20.0, 8.0, 30, 10_000
 DEFAULT_BOOST = 5.0
+# With no compiled graph.
+LM_BEAM, LM_MIN_ACTIVE, LM_MAX_ACTIVE = 14.0, 8, 500
+TOKEN_LM_SCALE = 0.4
+
+Boost = Mapping[str, float] | Iterable[str]
 
 
 class Decoder:
@@ -54,6 +66,8 @@ class Decoder:
     ['hi i', 'hi']
     """
 
+    _space: LmSpace | None = None  # If there is one, `_graph` is a lexicon's tree.
+
     @eager
     def __init__(
         self,
@@ -61,7 +75,7 @@ class Decoder:
         *,
         lm_scale: float = LM_SCALE,
         word_bonus: float = WORD_BONUS,
-        boost: Mapping[str, float] | Iterable[str] = (),
+        boost: Boost = (),
         beam: float = BEAM,
         lattice_beam: float = LATTICE_BEAM,
         min_active: int = MIN_ACTIVE,
@@ -70,21 +84,66 @@ class Decoder:
         words: Tokens | None = None,
         tokens: Tokens | None = None,
     ) -> None:
-        if not (0 <= lm_scale < math.inf and math.isfinite(word_bonus)):
-            raise ValueError(
-                f"lm_scale must be a number from 0 up and word_bonus finite, not {lm_scale} and {word_bonus}"
-            )
-        if min_active < 0 or max_active < 1:
-            raise ValueError(
-                f"min_active must be 0 or more and max_active 1 or more, not {min_active} and {max_active}"
-            )
-        self._beams = checked_beam(beam, "beam"), checked_beam(lattice_beam, "lattice_beam"), min_active, max_active
+        _check_weights(lm_scale, word_bonus)
+        self._beams = _checked_beams(beam, lattice_beam, min_active, max_active)
         opened = _opened(graph, *(None if table is None else read_tokens(table) for table in (words, tokens)))
-        boost = [boost] if isinstance(boost, str) else boost
-        if phrases := dict(boost) if isinstance(boost, Mapping) else dict.fromkeys(boost, DEFAULT_BOOST):
+        if phrases := _phrases(boost):
             opened = with_boosts(opened, phrases)
         self._vocabulary, self._lm_scale = opened.vocabulary, lm_scale
         self._graph = for_search(opened, lm_scale, word_bonus).to(opened.acceptor.device if device is None else device)
+
+    @classmethod
+    @eager
+    def from_lm(
+        cls,
+        lm: NgramModel | FilePath,
+        tokens: Tokens | None = None,
+        lexicon: Lexicon | FilePath | None = None,
+        *,
+        blank: int | str | None = None,
+        unit: str | None = None,
+        open_vocabulary: bool = True,
+        unknown_cost: float = UNKNOWN_COST,
+        unknown_token_cost: float = UNKNOWN_TOKEN_COST,
+        lm_scale: float | None = None,
+        word_bonus: float = WORD_BONUS,
+        boost: Boost = (),
+        beam: float = LM_BEAM,
+        lattice_beam: float = LATTICE_BEAM,
+        min_active: int = LM_MIN_ACTIVE,
+        max_active: int = LM_MAX_ACTIVE,
+        device: torch.device | str | None = None,
+    ) -> Decoder:
+        """A Decoder that asks the language model `lm` as it searches, so that no graph is compiled.
+
+        `lm` is a model, or any file that `load_lm` opens. `tokens` are the network's, in any form that `read_tokens`
+        takes, and `blank` is as for `Lexicon`. `lexicon` is a Lexicon, which makes `tokens` needless, or a dictionary's
+        file. Without one, words are spelled in characters, or in any word pieces that make them up.
+
+        `unit` says whether the model is over "words" or "tokens"; by default its vocabulary tells. With
+        `open_vocabulary`, and tokens that are not phones, a word that the model lacks can be spelled, for
+        `unknown_cost` nats and `unknown_token_cost` for each token.
+
+        `lm_scale` defaults to 0.7 for words and 0.4 for tokens. `word_bonus`, `boost`, `beam`, `lattice_beam`,
+        `min_active` and `max_active` are as for `Decoder`, and a boost may be negative. `device` defaults to the model's.
+        """
+        _check_weights(lm_scale or 0, word_bonus)
+        costs = checked_cost(unknown_cost, "unknown_cost"), checked_cost(unknown_token_cost, "unknown_token_cost")
+        decoder = cls.__new__(cls)
+        decoder._beams = _checked_beams(beam, lattice_beam, min_active, max_active)
+        if tokens is None and not isinstance(lexicon, Lexicon):
+            raise TypeError("from_lm needs the network's tokens, or a Lexicon")
+        table = lexicon.tokens if tokens is None and isinstance(lexicon, Lexicon) else read_tokens(tokens)  # type: ignore[arg-type]
+        lexicon = given_lexicon(table, lexicon, blank)
+        lm = lm if isinstance(lm, NgramModel) else load_lm(lm)
+        by_token = token_words(lm, lexicon, unit)
+        if lm_scale is None:
+            lm_scale = LM_SCALE if by_token is None else TOKEN_LM_SCALE
+        tree = lexicon_tree(lm, by_token, lexicon, open_vocabulary and lexicon._writes_words, costs)
+        decoder._vocabulary, decoder._lm_scale = tree.graph.vocabulary, lm_scale
+        decoder._graph = for_search(tree.graph, lm_scale, word_bonus).to(lm.device if device is None else device)
+        decoder._space = LmSpace(lm, lexicon, tree, decoder._graph, lm_scale, beam, _phrases(boost))
+        return decoder
 
     @property
     def device(self) -> torch.device:
@@ -98,35 +157,91 @@ class Decoder:
     @cached_property
     def _pause_blank(self) -> int | None:
         """The blank, if pauses may be shortened."""
-        return self._vocabulary.blank if can_pause(self._graph, self._vocabulary.blank) else None
+        return self._vocabulary.blank if self._space or can_pause(self._graph, self._vocabulary.blank) else None
 
     @eager
     @torch.no_grad()
-    def __call__(self, log_probs: NetworkOutput, lengths: Lengths | None = None) -> list[Decoding]:
+    def __call__(self, log_probs: NetworkOutput, lengths: Lengths | None = None, *, boosts: Sequence[Boost | None] | None = None) -> list[Decoding]:
         """A Decoding for each utterance of `log_probs`, which may be on any device.
 
         That is a padded [utterance][frame][class] tensor with its `lengths`, without which every frame counts; a
-        list of [frame][class] tensors or arrays; or any other form of a network's output.
+        list of [frame][class] tensors or arrays; or any other form of a network's output. `boosts` has an entry for each
+        utterance: None, or phrases as for `boost`, which add to the decoder's. It needs a decoder from `from_lm`.
         """
-        if lengths is None and isinstance(log_probs, (Tensor, np.ndarray)):
-            lengths = list(log_probs.shape[1:2]) * sum(log_probs.shape[:1])
-        dense = as_dense(log_probs, "log_probs", lengths)
+        dense = self._checked(log_probs, lengths)
+        search = self._search(_own_phrases(boosts, dense.dim0()))
         if dense.dim0() == 0:
             return []
-        check_emissions(dense, "log_probs")
-        warn_of_extra_classes(dense, self._graph, self._vocabulary.num_classes)
-        dense, steps = without_pauses(dense.to(self.device), self._pause_blank)
-        return self._results(intersect_dense_pruned(self._graph, dense, *self._beams, allow_partial=True), steps)
+        dense, steps = without_pauses(dense, self._pause_blank)
+        return self._results(search.lattices(Utterances(self._graph, dense)), steps)
+
+    @eager
+    def lattices(
+        self, log_probs: NetworkOutput, lengths: Lengths | None = None, *, boosts: Sequence[Boost | None] | None = None
+    ) -> Fsa:
+        """The search's lattices, as a batch on the decoder's device whose `scores` have a gradient to `log_probs`.
+
+        `log_probs`, `lengths` and `boosts` are as for calling the decoder. Each path has an arc for each frame, whose
+        label is a token or the blank, and then a final one. Its ragged `aux_labels` are named by `aux_labels_sym`.
+        `graph_scores` is the part of `scores` that is not the network's, and `lm_scores` is the same, unscaled and
+        without bonuses. They are spread over a word's frames, so only their sums along a path are true.
+        """
+        dense = self._checked(log_probs, lengths)
+        lattices = self._search(_own_phrases(boosts, dense.dim0())).lattices(Utterances(self._graph, dense))
+        lattices.labels_sym, lattices.aux_labels_sym = self._vocabulary.tokens, self._vocabulary.words
+        return lattices
 
     @checked
-    def stream(self, *, keep_lattice: bool = True) -> DecoderStream:
-        """A DecoderStream for one utterance that arrives in chunks. Without `keep_lattice`, only its words are kept."""
-        search = SearchStream(self._graph, *self._beams, keep_lattice=keep_lattice)
+    def stream(self, *, keep_lattice: bool = True, boost: Boost | None = None) -> DecoderStream:
+        """A DecoderStream for one utterance that arrives in chunks. Without `keep_lattice`, only its words are kept.
+
+        `boost` has phrases for this utterance alone, and needs a decoder from `from_lm`.
+        """
+        search = stream_of(self._graph, self._search([_phrases(boost)]), keep_lattice)
         gate = None if self._pause_blank is None else PauseGate(self._pause_blank, keep_lattice)
         return DecoderStream(search, self._graph, self._vocabulary, self._results, gate)
 
+    def _checked(self, log_probs: NetworkOutput, lengths: Lengths | None) -> DenseFsaVec:
+        if lengths is None and isinstance(log_probs, (Tensor, np.ndarray)):
+            lengths = list(log_probs.shape[1:2]) * sum(log_probs.shape[:1])
+        dense = as_dense(log_probs, "log_probs", lengths)
+        if dense.dim0():
+            check_emissions(dense, "log_probs")
+            warn_of_extra_classes(dense, self._graph, self._vocabulary.num_classes)
+        return dense.to(self.device)
+
+    def _search(self, phrases: Sequence[Mapping[str, float]]) -> BeamSearch:
+        if self._space is None and any(phrases):
+            raise ValueError("a compiled graph has one boost for all utterances; for one each, use Decoder.from_lm")
+        return BeamSearch(self._graph, *self._beams, True, self._space.composition(phrases) if self._space else None)
+
     def _results(self, lattices: Fsa, steps: Steps) -> list[Decoding]:
         return DecodedBatch(FrameLattices.of(lattices, steps), self._rules, self._beams[1], self._lm_scale).decodings()
+
+
+def _check_weights(lm_scale: float, word_bonus: float) -> None:
+    if not (0 <= lm_scale < math.inf and math.isfinite(word_bonus)):
+        raise ValueError(f"lm_scale must be a number from 0 up and word_bonus finite, not {lm_scale} and {word_bonus}")
+
+
+def _checked_beams(beam: float, lattice_beam: float, min_active: int, max_active: int) -> tuple[float, float, int, int]:
+    if min_active < 0 or max_active < 1:
+        raise ValueError(f"min_active must be 0 or more and max_active 1 or more, not {min_active} and {max_active}")
+    return checked_beam(beam, "beam"), checked_beam(lattice_beam, "lattice_beam"), min_active, max_active
+
+
+def _phrases(boost: Boost | None) -> dict[str, float]:
+    if boost is None or isinstance(boost, Mapping):
+        return dict(boost or {})
+    return dict.fromkeys([boost] if isinstance(boost, str) else boost, DEFAULT_BOOST)
+
+
+def _own_phrases(boosts: Sequence[Boost | None] | None, count: int) -> list[dict[str, float]]:
+    if boosts is None:
+        return []
+    if isinstance(boosts, (Mapping, str)) or len(boosts) != count:
+        raise ValueError(f"boosts must be a list with an entry for each of {count} utterances")
+    return list(map(_phrases, boosts))
 
 
 def _opened(graph: Fsa | FilePath, words: SymbolTable | None, tokens: SymbolTable | None) -> DecodingGraph:

@@ -1,6 +1,5 @@
 """The decoding graph: what composing a CTC topology (H), a lexicon (L) and a grammar (G) would give, built directly."""
 
-import warnings
 from dataclasses import replace
 from itertools import accumulate, chain
 
@@ -13,16 +12,22 @@ from fsa.core.fsa import Fsa, assemble
 from fsa.core.progress import progress_bar
 from fsa.core.symbols import SymbolTable
 from fsa.decoding.graph import DecodingGraph, WordStarts
-from fsa.words.case import usual_case
+from fsa.decoding.word_parts import (
+    NEVER_WORDS,
+    candidate_words,
+    check_spelled,
+    given_lexicon,
+    pauses_of,
+    speller_of,
+    vocabulary_of,
+)
 from fsa.words.grammar import grammar_fsa
-from fsa.words.lexicon import Lexicon, checked_cost, is_marker
+from fsa.words.lexicon import Lexicon, checked_cost
 from fsa.words.ngrams import NgramModel, read_arpa
-from fsa.words.tokens import WORD_PIECE_MARK, Tokens, read_tokens
-from fsa.words.vocabulary import UNKNOWN_COST, UNKNOWN_TOKEN_COST, Vocabulary
+from fsa.words.tokens import Tokens, read_tokens
+from fsa.words.vocabulary import UNKNOWN_COST, UNKNOWN_TOKEN_COST
 from ragged import _native
 from ragged.launch import eager
-
-_NEVER_WORDS = ("<s>", "</s>", "<eps>")
 
 
 @eager
@@ -61,12 +66,12 @@ def compile_hlg(
             bar.update()
 
         begin("reading")
-        given = _lexicon(read_tokens(tokens), lexicon, blank)
+        given = given_lexicon(read_tokens(tokens), lexicon, blank)
         if open_vocabulary and not given._writes_words:
             raise ValueError("open_vocabulary needs letters or word pieces, but the lexicon's tokens are like phones")
         if lm is None:
             spelled, is_open, costs = given, given._writes_words, (0.0, 0.0)
-            words = [] if is_open else [word for word in given.words if word not in _NEVER_WORDS]
+            words = [] if is_open else [word for word in given.words if word not in NEVER_WORDS]
             grammar = label_loop(len(words), torch.device("cpu"))
         else:
             lm = lm if isinstance(lm, NgramModel) else read_arpa(lm)
@@ -76,53 +81,24 @@ def compile_hlg(
             grammar = grammar_fsa(lm, SymbolTable(dict(enumerate(words, 1))))
             del lm  # To make room for the graph.
         begin("determinizing")
-        graph = _compile(grammar, words, spelled, is_open, *costs)
+        graph = _compile(grammar, words, spelled, is_open, costs)
         return replace(graph, packed_lexicon=given._packed()).to_fsa()
 
 
-def _lexicon(tokens: SymbolTable, lexicon: Lexicon | FilePath | None, blank: int | str | None) -> Lexicon:
-    if lexicon is None:
-        return Lexicon((), tokens, blank=blank)
-    if not isinstance(lexicon, Lexicon):
-        return Lexicon.from_file(lexicon, tokens, blank=blank)
-    if lexicon.tokens != tokens:
-        raise ValueError("the lexicon was made with other tokens")
-    if blank is not None and Lexicon((), tokens, blank=blank).blank != lexicon.blank:
-        raise ValueError(f"blank is {blank!r}, but the lexicon was made with token {lexicon.blank} as the blank")
-    return lexicon
-
-
 def _shared_words(lexicon: Lexicon, lm: NgramModel) -> list[str]:
-    """The model's <unk> is a word only where a lexicon lists it, as Kaldi's do for noise."""
-    wanted = [
-        word for word in lm.vocabulary if word not in _NEVER_WORDS and (word in lexicon._listed or not is_marker(word))
-    ]
-    kept: list[str] = []
-    skipped: list[str] = []
-    for word in wanted:
-        (kept if lexicon._look_up(word) else skipped).append(word)
-    examples = ", ".join(map(repr, skipped[:3]))
-    if not kept:
-        tokens = ", ".join(map(repr, list(lexicon._alphabet.letters)[:3]))
-        cause = "is in the lexicon" if lexicon.words else f"can be spelled in the tokens ({tokens})"
-        raise ValueError(f"no word of the language model ({examples}) {cause}, in upper or lower case")
-    if skipped:
-        message = (
-            f"skipped {len(skipped)} of {len(wanted)} words that cannot be spelled in the tokens, such as {examples}"
-        )
-        warnings.warn(message, stacklevel=5)
-    return kept
+    _, wanted = candidate_words(lm.vocabulary, lexicon)
+    kept = [i for i, word in enumerate(wanted) if lexicon._look_up(word)]
+    check_spelled(wanted, kept, lexicon)
+    return [wanted[i] for i in kept]
 
 
 def _compile(
-    grammar: Fsa, words: list[str], lexicon: Lexicon, is_open: bool, unknown_cost: float, unknown_token_cost: float
+    grammar: Fsa, words: list[str], lexicon: Lexicon, is_open: bool, costs: tuple[float, float]
 ) -> DecodingGraph:
     entries = sorted(
         (ids, i, score) for i, word in enumerate(words, 1) for ids, score in lexicon._look_up(word).items()
     )
-    pauses = {lexicon.separator: 0.0} if is_open and lexicon.separator is not None else {}
-    if lexicon.silence is not None:
-        pauses[lexicon.silence] = -lexicon.silence_cost
+    pauses = pauses_of(lexicon, is_open)
     spellings = _native.Spellings(
         list(accumulate((len(ids) for ids, _, _ in entries), initial=0)),
         list(chain.from_iterable(ids for ids, _, _ in entries)),
@@ -131,8 +107,7 @@ def _compile(
         _native.NO_TOKEN if lexicon.separator is None else lexicon.separator,
         list(pauses.items()),
     )
-    ignored = [] if words else lexicon._alphabet.specials
-    speller = _speller(lexicon, is_open, not words, len(words) + 2, -unknown_cost, -unknown_token_cost)
+    speller = speller_of(lexicon, is_open, len(words), costs)
     has_lexicon_scores = any(pauses.values()) or any(score for _, _, score in entries)
     host_grammar, cpu = to_host(grammar._structure, grammar.labels, grammar.scores), torch.device("cpu")
     built, scores, lexicon_scores, aux_labels, unigram, spelling, start_backoff = _native.decoding_graph(
@@ -141,55 +116,11 @@ def _compile(
     structure, labels = built_from_host(built, False, cpu)
     if labels.min() != -1:
         raise ValueError("the language model allows no sentence of the words that can be spelled")
-    separators = [] if lexicon.separator is None else [lexicon.separator]
-    vocabulary = Vocabulary(
-        SymbolTable(),
-        _with_blank(lexicon),
-        lexicon.blank,
-        sorted({*pauses, *ignored, *separators}),
-        unknown_costs=(unknown_cost, unknown_token_cost),
-        case=usual_case(words),
-    )
-    spelling_states = [] if separators else list(range(*spelling))
+    spelling_states = list(range(*spelling)) if lexicon.separator is None else []
     return DecodingGraph(
         assemble(structure, labels, {"scores": torch.from_numpy(scores)}, {}),
         rows_from_host(aux_labels, cpu),
-        vocabulary.numbering(words, is_open),
+        vocabulary_of(lexicon, words, is_open, costs),
         lexicon_scores=torch.from_numpy(lexicon_scores) if has_lexicon_scores else None,
         word_starts=WordStarts(list(range(*unigram)), spelling_states, start_backoff, structure.num_states),
-    )
-
-
-def _speller(
-    lexicon: Lexicon, is_open: bool, is_greedy: bool, first_piece: int, word_score: float, token_score: float
-) -> _native.Speller:
-    alphabet = lexicon._alphabet
-    letters = alphabet.letters if is_open else {}
-    first = later = list(letters.values())
-    if alphabet.has_pieces:
-        first = [token for name, token in letters.items() if name.startswith(WORD_PIECE_MARK)]
-        later = [token for name, token in letters.items() if not name.startswith(WORD_PIECE_MARK)]
-    if is_open and not first:
-        raise ValueError("no token can begin a word: all are special, such as <unk>")
-    ignored = alphabet.specials if is_greedy else []
-    bare_mark = _native.NO_TOKEN if is_greedy else letters.get(WORD_PIECE_MARK, _native.NO_TOKEN)
-    may_start_within_word = is_greedy and alphabet.has_pieces
-    return _native.Speller(
-        first,
-        later,
-        ignored,
-        bare_mark,
-        alphabet.has_pieces,
-        may_start_within_word,
-        first_piece,
-        word_score,
-        token_score,
-    )
-
-
-def _with_blank(lexicon: Lexicon) -> SymbolTable:
-    """Some networks put the blank after the tokens, and list it nowhere."""
-    tokens = lexicon.tokens
-    return (
-        tokens if lexicon.blank in tokens else SymbolTable({**tokens._id2sym, lexicon.blank: f"<blk:{lexicon.blank}>"})
     )

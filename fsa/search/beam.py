@@ -9,8 +9,9 @@ from torch import Tensor
 
 from fsa.core.dense import Lengths, NetworkOutput, as_dense
 from fsa.core.fsa import Fsa
-from fsa.search.history import Histories, structs, uploaded
-from fsa.search.utterances import Outcome, Utterances, checked_beam
+from fsa.search.composition import Composition
+from fsa.search.history import Collected, Histories, structs, uploaded
+from fsa.search.utterances import Outcome, Utterances, checked_beam, lattice_along
 from ragged.indexes import MAX_ELEMENTS, check_size, empty_ints
 from ragged.launch import C_NAMES, eager, kernel_enum, lanes_for, launch
 
@@ -49,18 +50,23 @@ def intersect_dense_pruned(
     """
     b_fsas = as_dense(b_fsas, "b_fsas", lengths)
     search = BeamSearch(a_fsas, search_beam, output_beam, min_active_states, max_active_states, allow_partial)
-    batch = Utterances(a_fsas, b_fsas)
-    histories = search.whole(batch)
-    structure, arc_map, step_arc_splits, _ = histories.in_canonical_order(batch.arguments)
-    lattice = batch.lattice(structure, arc_map, step_arc_splits, seqframe_idx_name, frame_idx_name)
-    return search.with_final_labels(lattice, arc_map)
+    return search.lattices(Utterances(a_fsas, b_fsas), seqframe_idx_name, frame_idx_name)
 
 
 class BeamSearch:
     """The options of a search, checked, and the loop that gives it room."""
 
+    composition: Composition | None = None  # For pickles of the first release.
+
     def __init__(
-        self, graphs: Fsa, search_beam: float, output_beam: float, min_active: int, max_active: int, allow_partial: bool
+        self,
+        graphs: Fsa,
+        search_beam: float,
+        output_beam: float,
+        min_active: int,
+        max_active: int,
+        allow_partial: bool,
+        composition: Composition | None = None,
     ) -> None:
         if not (min_active >= 0 and max_active >= 1):
             raise ValueError(
@@ -77,12 +83,30 @@ class BeamSearch:
         }
         structure = graphs._structure
         self._width = min(structure.num_states // max(structure.num_fsas, 1), max_active, 20_000)  # A guess.
-        self._scratch_room = min(max(16 * self._width, min(structure.num_arcs, 1 << 17), 1 << 12), MAX_FIRST_ROOM)
+        most_arcs = 0 if composition else min(structure.num_arcs, 1 << 17)  # The last step tries all of a graph's.
+        self._scratch_room = min(max(16 * self._width, most_arcs, 1 << 12), MAX_FIRST_ROOM)
+        self.composition = composition
+
+    @property
+    def place_size(self) -> int:
+        return self.composition.place_size if self.composition else 0
+
+    def lattices(self, batch: Utterances, *index_names: str | None) -> Fsa:
+        """Search the whole batch. The names are those of `Utterances.with_frames`."""
+        structure, arc_map, step_arc_splits, _, additions = self.collected(self.whole(batch), batch.arguments)
+        lattices = lattice_along(batch.graphs, structure, arc_map, additions)
+        return self.with_final_labels(batch.with_frames(lattices, step_arc_splits, *index_names), arc_map)
+
+    def collected(self, histories: Histories, batch: dict[str, Any]) -> Collected:
+        return histories.in_canonical_order(batch, self.additions(batch, histories))
+
+    def additions(self, batch: dict[str, Any], histories: Histories, first_steps: Tensor | None = None) -> Tensor | None:
+        return self.composition.additions(batch, histories, first_steps) if self.composition else None
 
     def whole(self, batch: Utterances) -> Histories:
         """Search each utterance from its start to its end. Raises for NaN or +inf among the scores."""
         frames = batch.dense._duration.numpy()
-        histories = Histories(frames + 1, batch.device)
+        histories = Histories(frames + 1, batch.device, place_size=self.place_size)
         self.run(batch.arguments, batch.arguments["scores"], histories, Goal.END, frames)
         outcomes = histories.progress["outcome"]
         if (outcomes > Outcome.NO_PATH).any():
@@ -114,19 +138,20 @@ class BeamSearch:
             later_turns = int(expected.sum()) if len(pending) > lanes else 0
             room = least_free + int(expected.max()) + (later_turns + spare) // lanes
             arenas = histories.arenas(lanes, room, least_free)
-            launch(
-                f"BeamSearch<{C_NAMES[scores.dtype]}>",
-                device,
-                len(pending) if lanes == lanes_for(len(pending), device) else lanes,
-                batch=batch,
-                scores=scores,
-                beams=self.beams,
-                goal=goal,
-                histories=histories.arguments(),
-                scratch=self._scratch(lanes, device),
-                arenas=arenas,
-                pending=uploaded(pending, device),
-            )
+            searches = {
+                "batch": batch,
+                "beams": self.beams,
+                "goal": goal,
+                "histories": histories.arguments(),
+                "scratch": self._scratch(lanes, device),
+                "arenas": arenas,
+                "pending": uploaded(pending, device),
+            }
+            teams = len(pending) if lanes == lanes_for(len(pending), device) else lanes
+            if self.composition:
+                self.composition.search(teams, lanes, searches, device)
+            else:
+                launch(f"BeamSearch<{C_NAMES[scores.dtype]}>", device, teams, searches=searches, scores=scores)
             histories.fetch_progress()
             outcomes, needed = histories.progress["outcome"][pending], histories.progress["needed"][pending]
             lacks_scratch, lacks_history = outcomes == Outcome.SCRATCH_FULL, outcomes == Outcome.HISTORY_FULL

@@ -7,12 +7,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from fsa.core.attributes import GRAPH_ONLY, from_arc_map
 from fsa.core.dense import as_frames
 from fsa.core.fsa import Fsa, survey_of
 from fsa.search.beam import BeamSearch, Goal
 from fsa.search.history import Histories, uploaded
-from fsa.search.utterances import Outcome
+from fsa.search.utterances import Outcome, lattice_along
 from ragged.indexes import check_same_device
 from ragged.launch import C_NAMES, launch
 
@@ -62,6 +61,7 @@ class ChunkedSearch:
         self.search.run(batch, self._scores, histories, goal, list(map(len, waiting)))
         if (histories.progress["outcome"] == Outcome.BAD_GRAPH_SCORE).any():
             raise ValueError("the scores of the graph hold NaN or +inf, or overflow float32")
+        first_steps = self._ints(steps)
         launch(
             f"NoteLinks<{C_NAMES[self._scores.dtype]}, {C_NAMES[log_probs.dtype]}>",
             self.device,
@@ -70,7 +70,8 @@ class ChunkedSearch:
             histories=histories.arguments(),
             scores=self._scores,
             log_probs=log_probs,
-            first_steps=self._ints(steps),
+            additions=self.search.additions(batch, histories, first_steps),
+            first_steps=first_steps,
             best_links=histories.per_token(),
         )
         return batch
@@ -85,8 +86,8 @@ class ChunkedSearch:
     def lattices(self, histories: Histories, waiting: list[Tensor]) -> Fsa:
         """End the searches."""
         batch = self.advance(histories, waiting, Goal.END) | {"step_splits": self._ints(histories.step_starts)}
-        structure, arc_map, _, acoustic = histories.in_canonical_order(batch)
-        lattices = from_arc_map(self.graph, structure, arc_map, GRAPH_ONLY)
+        structure, arc_map, _, acoustic, additions = self.search.collected(histories, batch)
+        lattices = lattice_along(self.graph, structure, arc_map, additions)
         is_wide = any(frames.dtype == torch.float64 for frames in waiting)
         lattices.scores = lattices.scores + (acoustic if is_wide else acoustic.float())
         return self.search.with_final_labels(lattices, arc_map)

@@ -10,7 +10,7 @@ from fsa.core.budget import usable_memory
 from fsa.core.dense import Lengths, NetworkOutput, as_dense
 from fsa.core.fsa import Fsa
 from fsa.core.structure import Structure
-from fsa.search.utterances import Utterances, checked_beam
+from fsa.search.utterances import Utterances, checked_beam, lattice_along
 from ragged.indexes import MAX_ELEMENTS, count_up, empty_ints, gather, ranges, splits_from_sizes, zero_ints
 from ragged.launch import eager, launch
 from ragged.ops.reduce import sum_rows
@@ -79,7 +79,8 @@ def intersect_dense(
     )
     del trellis
     structure = Structure.of(gather(layer_splits, layers), arc_splits, dests)
-    return batch.lattice(structure, arc_map, step_arc_splits, seqframe_idx_name, frame_idx_name)
+    lattices = lattice_along(batch.graphs, structure, arc_map)
+    return batch.with_frames(lattices, step_arc_splits, seqframe_idx_name, frame_idx_name)
 
 
 def _empty_trellis(batch: Utterances, beam: float) -> dict[str, Tensor]:

@@ -46,13 +46,17 @@ class History(NamedTuple):
     notes: Tensor
     token_splits: Tensor
     link_splits: Tensor
+    places: Tensor | None = None  # None where states have none.
 
     @property
     def size(self) -> int:
         return max(len(self.tokens), len(self.links))
 
     def clone(self) -> "History":
-        return History(self.progress, *(part.clone() for part in self[1:]))
+        return History(self.progress, *(part.clone() for part in self.parts()))
+
+    def parts(self) -> list[Tensor]:
+        return [part for part in self[1:] if part is not None]
 
     def upgraded(self) -> "History":
         """With any fields that the tokens and notes of an earlier release lack."""
@@ -71,7 +75,8 @@ class History(NamedTuple):
         links = self.links[link:].clone()
         links[:, :2] -= token
         splits = self.token_splits[step:] - token, self.link_splits[step:] - link
-        return History(progress, self.tokens[token:].clone(), links, self.notes[link:].clone(), *splits)
+        places = None if self.places is None else self.places[token:].clone()
+        return History(progress, self.tokens[token:].clone(), links, self.notes[link:].clone(), *splits, places)
 
 
 def structs(name: str, count: int, device: torch.device) -> Tensor:
@@ -94,6 +99,17 @@ class _Pool(NamedTuple):
     tokens: Tensor
     links: Tensor
     notes: Tensor
+    places: Tensor | None
+
+
+class Collected(NamedTuple):
+    """Finished searches as one batch."""
+
+    structure: Structure
+    arc_map: Tensor
+    step_arc_splits: Tensor
+    acoustic: Tensor  # [arc] if there are notes
+    additions: Tensor | None  # [arc]
 
 
 class Histories:
@@ -102,8 +118,10 @@ class Histories:
     `progress` is the host's copy of where they stand: an array, with the fields of `Progress`.
     """
 
-    def __init__(self, num_steps: Sequence[int] | np.ndarray, device: torch.device, with_notes: bool = False) -> None:
-        self.device, self.with_notes, self.count = device, with_notes, len(num_steps)
+    def __init__(
+        self, num_steps: Sequence[int] | np.ndarray, device: torch.device, with_notes: bool = False, place_size: int = 0
+    ) -> None:
+        self.device, self.with_notes, self.count, self.place_size = device, with_notes, len(num_steps), place_size
         self.step_starts = _splits(np.asarray(num_steps, np.int64))
         total = int(self.step_starts[-1])
         self._token_splits = empty_ints(check_size(total + 2 * self.count, "frames"), device)
@@ -113,10 +131,12 @@ class Histories:
         self._first_arena = 0
 
     @classmethod
-    def resumed(cls, pasts: Sequence[History | None], frames: Sequence[int], device: torch.device) -> "Histories":
+    def resumed(
+        cls, pasts: Sequence[History | None], frames: Sequence[int], device: torch.device, place_size: int = 0
+    ) -> "Histories":
         """Copies of searches with notes, or new ones for None, that may take so many more frames and then end."""
         progress = np.array([past.progress if past else Progress() for past in pasts], _PROGRESS)
-        histories = cls(progress["step"] + np.asarray(frames) + 1, device, with_notes=True)
+        histories = cls(progress["step"] + np.asarray(frames) + 1, device, True, place_size)
         histories.set_progress(progress)
         histories._pool = histories._new_pool(0)
         histories._fill(pasts)
@@ -150,9 +170,9 @@ class Histories:
         starts = _splits(self.sizes)
         room, device = int(starts[-1]) + spare, self.device
         notes = torch.empty((room, _NOTE_FIELDS * self.with_notes), dtype=torch.float64, device=device)
-        return _Pool(
-            uploaded(starts[:-1], device), structs("Token", room, device), structs("Link", room, device), notes
-        )
+        places = torch.empty((room, self.place_size), dtype=torch.int32, device=device) if self.place_size else None
+        records = structs("Token", room, device), structs("Link", room, device)
+        return _Pool(uploaded(starts[:-1], device), *records, notes, places)
 
     def views(self) -> list[History]:
         views, pool = [], self._pool
@@ -161,15 +181,15 @@ class Histories:
             tokens, links = slice(start, start + progress.num_tokens), slice(start, start + progress.num_links)
             token_splits = self._token_splits.narrow(0, first_step + 2 * i, progress.step + 2)
             link_splits = self._link_splits.narrow(0, first_step + i, progress.step + 1)
-            views.append(
-                History(progress, pool.tokens[tokens], pool.links[links], pool.notes[links], token_splits, link_splits)
-            )
+            records = pool.tokens[tokens], pool.links[links], pool.notes[links]
+            places = None if pool.places is None else pool.places[tokens]
+            views.append(History(progress, *records, token_splits, link_splits, places))
         return views
 
     @torch.inference_mode()  # The pool may have been made in that mode.
     def _fill(self, pasts: Sequence[History | None]) -> None:
         for view, past in zip(self.views(), pasts):
-            for own, given in zip(view[1:], past[1:] if past else ()):
+            for own, given in zip(view.parts(), past.parts() if past else ()):
                 own.copy_(given)
 
     def forget(self, steps: int) -> None:
@@ -205,6 +225,10 @@ class Histories:
         """Scratch memory, laid out as the pool's tokens."""
         return empty_ints(len(self._pool.tokens), self.device)
 
+    def per_link(self, name: str) -> Tensor:
+        """Structs, laid out as the pool's links."""
+        return structs(name, len(self._pool.links), self.device)
+
     def arguments(self) -> dict[str, Any]:
         """The kernels' `Histories`."""
         return {
@@ -214,8 +238,8 @@ class Histories:
             "link_splits": self._link_splits,
         }
 
-    def in_canonical_order(self, batch: dict[str, Any]) -> tuple[Structure, Tensor, Tensor, Tensor]:
-        """The lattices' structure, arc map, arcs by step, and (from notes) the acoustic score of each arc.
+    def in_canonical_order(self, batch: dict[str, Any], pooled_additions: Tensor | None) -> Collected:
+        """The lattices of the searches that have finished.
 
         States go by frame and graph state, and arcs by graph arc. `batch` must have all of the `num_steps`.
         Nothing here waits for the device.
@@ -232,6 +256,7 @@ class Histories:
         )
         states, sources, dests, arcs = (empty_ints(size, device) for size in (num_states, num_arcs, num_arcs, num_arcs))
         acoustic = self._pool.notes.new_empty(num_arcs * self.with_notes)
+        additions = None if pooled_additions is None else structs("Additions", num_arcs, device)
         launch(
             "CollectHistories",
             device,
@@ -247,11 +272,19 @@ class Histories:
             dests=dests,
             arcs=arcs,
             acoustic=acoustic,
+            pooled_additions=pooled_additions,
+            additions=additions,
         )
         widest = int(self.progress["widest"].max(initial=0))  # No layer has more tokens than links enter it.
         numbers = inverse(sort_keys_(layer_splits, states, widest), num_states)  # [token] -> state
-        order = sort_keys_(step_arc_splits, arcs, widest)  # A graph's arcs ascend with their source, as these must.
-        arc_splits = splits_from_ids(gather(numbers, gather(sources, order)), num_states)
+        sources = gather(numbers, sources)
+        if additions is None:  # A graph's arcs ascend with their source, as these must.
+            order = sort_keys_(step_arc_splits, arcs, widest)
+        else:
+            order = sort_keys_(step_arc_splits, (sources.long() << 32).add_(arcs), widest)
+            arcs, additions = gather(arcs, order), gather(additions, order)
+        arc_splits = splits_from_ids(gather(sources, order), num_states)
         dests = gather(numbers, gather(dests, order)).sub_(ranges(fsa_arc_splits, num_arcs, state_splits, 0))
         acoustic = gather(acoustic, order) if self.with_notes else acoustic
-        return Structure.of(state_splits, arc_splits, dests), arcs.clamp_(min=-1), step_arc_splits, acoustic
+        structure = Structure.of(state_splits, arc_splits, dests)
+        return Collected(structure, arcs.clamp_(min=-1), step_arc_splits, acoustic, additions)

@@ -41,11 +41,14 @@ class SearchStream:
         keep_lattice: bool = True,
     ) -> None:
         search = BeamSearch(graph, search_beam, output_beam, min_active_states, max_active_states, True)
+        self._begin(graph, search, keep_lattice)
+
+    def _begin(self, graph: Fsa, search: BeamSearch, keep_lattice: bool) -> None:
         self._chunked, self._device = ChunkedSearch(graph, "graph", search), graph.device
         self._keep_lattice = keep_lattice
         self._closed_by: str | None = None
         self._waiting: Tensor | None = None  # [frame][class] those after the last step
-        self._histories = Histories([1], self._device, with_notes=True)
+        self._histories = Histories([1], self._device, True, search.place_size)
         self._trail = Trail(self._device)
 
     def __setstate__(self, state: dict[str, Any]) -> None:
@@ -116,7 +119,7 @@ class SearchStream:
         """Look as far ahead as the goal, bring the path up to date, and return its steps; None if there is no path."""
         histories, firm = self._histories, self._step
         if goal == Goal.END and self._keep_lattice:  # Ending prunes the history, which `finish` is yet to end.
-            histories = Histories.resumed(histories.views(), [len(self._frames())], self._device)
+            histories = Histories.resumed(histories.views(), [len(self._frames())], self._device, histories.place_size)
         before = histories.progress
         batch = self._chunked.advance(histories, [self._frames()], goal)
         (reached,) = histories.progress
@@ -133,3 +136,10 @@ class SearchStream:
             self._trail.follow(self._chunked.utterances(histories, [frames], frames), histories, self._step)
             histories.forget(steps)
             self._trail.note_forgotten(steps)
+
+
+def stream_of(graph: Fsa, search: BeamSearch, keep_lattice: bool) -> SearchStream:
+    """For a search that has been made already, and may have a composition."""
+    stream = SearchStream.__new__(SearchStream)
+    stream._begin(graph, search, keep_lattice)
+    return stream

@@ -30,6 +30,7 @@ class Trail:
         self._runs = torch.full((1, words_in("Run")), -1, dtype=torch.int32, device=device)
         self._counts = _Counts()
         self._path = empty_ints(0, device)  # [step] -> arc, along the best path
+        self._path_states = empty_ints(0, device)  # [step] -> the state that it enters
         self._forgotten_steps = 0  # Those of `_path` before the history's first.
         self._firm_steps = 0  # Those of the history that the runs cover.
         self._unreported: list[Tensor] = []  # Settled arcs.
@@ -39,6 +40,7 @@ class Trail:
         """For a history that begins with the `settled` arcs."""
         trail = cls(settled.device)
         trail._path, trail._counts, trail._unreported = settled, _Counts(settled=len(settled)), unreported
+        trail._path_states = torch.zeros_like(settled)
         return trail
 
     def follow(self, batch: dict[str, Any], histories: Histories, firm_steps: int) -> None:
@@ -59,6 +61,7 @@ class Trail:
                 token_runs=histories.per_token(),
                 runs=self._runs,
                 path=self._path,
+                path_states=self._path_states,
                 counts=counts,
             )
             found = _Counts(*counts.tolist())
@@ -97,4 +100,5 @@ class Trail:
         self._runs = self._runs.clone()  # It may have been made in inference mode.
         self._runs[:, _FIRST_STEP].sub_(dropped).clamp_(min=-1)
         room = check_size(2 * (self._forgotten_steps + steps) + 1024, "frames that have not settled")
-        self._path = pad(self._path[dropped:], (0, room - (len(self._path) - dropped)))
+        more = (0, room - (len(self._path) - dropped))
+        self._path, self._path_states = pad(self._path[dropped:], more), pad(self._path_states[dropped:], more)

@@ -36,6 +36,19 @@ def _one_segment_per_graph(dense: DenseFsaVec, a_to_b_map: Tensor, num_graphs: i
     return chosen, select_rows([steps_of(dense)[0]], segments.to(dense.device))[1]
 
 
+def lattice_along(graphs: Fsa, structure: Structure, arc_map: Tensor, additions: Tensor | None = None) -> Fsa:
+    """The Fsa whose arcs are the graphs' in `arc_map`.
+
+    `additions` are the kernels', for each arc. They come with a decoder's graph, whose parts of a score they update.
+    """
+    lattice = from_arc_map(graphs, structure, arc_map, GRAPH_ONLY)
+    if additions is not None:
+        total, lm = additions.view(torch.float32).unbind(1)
+        lattice.scores, lattice.graph_scores = lattice.scores + total, lattice.graph_scores + total
+        lattice.lm_scores = lattice.lm_scores + lm
+    return lattice
+
+
 class Utterances:
     """The segments of a DenseFsaVec, each with its graph. Errors call the two by the caller's `names`."""
 
@@ -109,20 +122,18 @@ class Utterances:
             if outcome == Outcome.BAD_GRAPH_SCORE:
                 raise ValueError(f"the scores of the graph for segment {segment} hold NaN or +inf, or overflow float32")
 
-    def lattice(
+    def with_frames(
         self,
-        structure: Structure,
-        arc_map: Tensor,
+        lattice: Fsa,
         step_arc_splits: Tensor,
-        seqframe_idx_name: str | None,
-        frame_idx_name: str | None,
+        seqframe_idx_name: str | None = None,
+        frame_idx_name: str | None = None,
     ) -> Fsa:
-        """The Fsa whose arcs, grouped by step, are the graph's arcs in `arc_map` with the frames' scores added."""
+        """Adds the frames' scores to a new lattice, whose arcs are grouped by step."""
 
         def per_arc(per_step: Tensor | None) -> Tensor:
-            return ranges(step_arc_splits, structure.num_arcs, per_step, 0)
+            return ranges(step_arc_splits, lattice.num_arcs, per_step, 0)
 
-        lattice = from_arc_map(self.graphs, structure, arc_map, GRAPH_ONLY)
         # A last step begins at cell 0 and has the label -1, which gathers nothing.
         cells = per_arc(self.step_rows.clamp(min=0) * self.num_classes).add_(lattice.labels)
         acoustic = gather(self.dense._output.flatten(), cells)

@@ -35,6 +35,9 @@ class WordFinder:
             groups.setdefault(folded(word), []).append(word)
         return groups
 
+    def __contains__(self, word: str) -> bool:
+        return word in self._words
+
     def matches(self, word: str) -> list[str]:
         """The word itself if it is listed, or else those that differ only in case: in lower case, then in order."""
         if word in self._words:

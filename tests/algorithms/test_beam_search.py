@@ -76,7 +76,7 @@ def many_states():
 
 def canonical(graph, frames):
     batch = Utterances(graph, frames)
-    return BeamSearch(graph, 20, 2, 30, 10_000, True).whole(batch).in_canonical_order(batch.arguments)
+    return BeamSearch(graph, 20, 2, 30, 10_000, True).whole(batch).in_canonical_order(batch.arguments, None)
 
 
 def test_calls_launches_and_waits_do_not_grow_with_the_batch():

@@ -1,7 +1,7 @@
-// The inner loop of a beam search: scoring the arcs that leave a layer's tokens.
+// A graph as the space of a beam search. Its inner loop scores the arcs that leave a layer's tokens.
 #pragma once
 
-#include "fsa/search_history.h"
+#include "fsa/beam_search.h"
 #include "team/simd.h"
 
 #ifdef FSA_X86_HOST
@@ -9,14 +9,6 @@
 #endif
 
 namespace fsa {
-
-// An arc that may be kept.
-struct Candidate {
-  int source;  // Its token, within the layer.
-  int arc;
-  float score;
-  int dest;  // Its graph state, which is looked up when the candidates are merged.
-};
 
 // Lists at least the arcs that arrive within `reach` of the best, in `candidates` as far as they fit.
 template <class Score>
@@ -137,5 +129,48 @@ struct Expansion {
   }
 #endif
 };
+
+// A state is the graph's own, and is its key in the table.
+template <class Score>
+struct GraphSpace {
+  Graph graph;
+  Span<const int> labels, dests;  // [arc]
+  Span<const Score> scores;  // [arc]
+  Span<Candidate> candidates;
+
+  KERNEL int num_states() const { return graph.num_states(); }
+  KERNEL Closing closing(const Beams&) const { return {1000, infinity()}; }
+  KERNEL int start(const History&) const { return 0; }
+
+  KERNEL float expand(Team& team, SearchShared& shared, const Step& step, const Frontier& layer, float reach) const {
+    return Expansion<Score>{graph, labels, dests, scores, step, layer.tokens, candidates, reach}.run(team, shared.counter);
+  }
+
+  // A loop of its own, so that many of these loads are in flight at once.
+  KERNEL void find_dests(Team& team, int count) const {
+    EACH(i, count) candidates[i].dest = candidates[i].arc < 0 ? graph.final_state() : dests[candidates[i].arc];
+  }
+
+  KERNEL auto claim(const Table<Slot>& table, int candidate, unsigned hash) const {
+    return table.claim(candidates[candidate].dest, hash);
+  }
+  KERNEL int state_of(int key) const { return key; }
+  KERNEL void keep(const History&, int, int key) const { prefetch(&graph.splits[key]); }
+};
+
+template <class Score>
+struct BeamSearch {
+  Searches searches;
+  Span<const Score> scores;  // [arc] read in place of the batch's, so that a stream need not convert a whole graph
+
+  KERNEL void operator()(Team& team) const {
+    const Utterances& batch = searches.batch;
+    searches.run(team, [&](int utterance, Span<Candidate> candidates) {
+      return GraphSpace<Score>{batch.graph(utterance), batch.labels, batch.graphs.dests, scores, candidates};
+    });
+  }
+};
+REGISTER(BeamSearch<float>);
+REGISTER(BeamSearch<double>);
 
 }  // namespace fsa

@@ -1,0 +1,145 @@
+"""A lexicon as the tree that a search walks beside a language model. See cuda/words/lexicon_walk.h."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from fsa.algorithms.host import built_from_host, rows_from_host
+from fsa.core.fsa import assemble
+from fsa.decoding.graph import DecodingGraph
+from fsa.decoding.word_parts import NEVER_WORDS, candidate_words, check_spelled, pauses_of, speller_of, vocabulary_of
+from fsa.words.case import WordFinder
+from fsa.words.lexicon import Lexicon, is_marker
+from fsa.words.ngrams import NgramModel
+from fsa.words.spellings import Spellings, spellings_of
+from ragged import _native
+from ragged.launch import kernel_enum
+
+LmWord = kernel_enum("LmWord")
+# A rarer word is pushed as this. Some models give no probability to a word alone, but much after another.
+LEAST_UNIGRAM = -25.0
+_MOST_CLASSES = 1 << 22  # Each has an arc.
+_CPU = torch.device("cpu")
+
+
+@dataclass(frozen=True, eq=False)
+class LexiconTree:
+    """`graph` has an arc for each token, not each frame. Its scores have only unigrams of the model."""
+
+    graph: DecodingGraph
+    lm_words: Tensor  # [arc]
+    needs_boost: Tensor | None  # [arc]
+    first_stay: int
+    is_closed: bool
+    num_plain_words: int  # Those that need no boost come first.
+
+    def fields(self, device: torch.device) -> dict[str, Any]:
+        """Those of the kernels' `LexiconTree` that only this knows."""
+        return {
+            "lm_words": self.lm_words.to(device),
+            "needs_boost": None if self.needs_boost is None else self.needs_boost.to(device),
+            "first_stay": self.first_stay,
+            "is_closed": self.is_closed,
+            "least_unigram": LEAST_UNIGRAM,
+        }
+
+
+def lexicon_tree(
+    lm: NgramModel, token_words: dict[int, int] | None, lexicon: Lexicon, is_open: bool, costs: tuple[float, float]
+) -> LexiconTree:
+    """`token_words` is for a model over tokens. `costs` are those of a spelled word, and of each of its tokens."""
+    if token_words is None:
+        return _tree_of_words(lm, lexicon, is_open, costs)
+    return _tree_of_tokens(lm, token_words, lexicon, is_open, costs)
+
+
+def _tree_of_words(lm: NgramModel, lexicon: Lexicon, is_open: bool, costs: tuple[float, float]) -> LexiconTree:
+    """Whatever a boost may ask for is there too: spelled words, or the rest of a phone lexicon."""
+    ids, wanted = candidate_words(lm.vocabulary, lexicon)
+    spellings = spellings_of(wanted, lexicon)
+    kept = np.unique(spellings.words)
+    check_spelled(wanted, kept, lexicon)
+    words, ids = list(map(wanted.__getitem__, kept.tolist())), np.array(ids, np.int32)[kept]
+    spellings = spellings._replace(words=np.searchsorted(kept, spellings.words).astype(np.int32))
+    scores = lm._unigrams().clamp(min=LEAST_UNIGRAM).numpy(force=True)[ids][spellings.words]
+    if not lexicon._writes_words:
+        finder = WordFinder(words)
+        extra_words = [word for word in lexicon.words if not (is_marker(word) or word in NEVER_WORDS or finder.matches(word))]
+        extra = spellings_of(extra_words, lexicon)
+        spellings, words = spellings.joined(extra._replace(words=extra.words + len(words))), words + extra_words
+        scores = np.concatenate([scores, -costs[0] - costs[1] * (extra.sizes - (lexicon.separator is not None))])
+    tree = _tree(words, len(ids), spellings, scores, lexicon, is_open, costs)
+    by_output = np.concatenate([[LmWord.NO_LM_WORD], ids, [LmWord.UNLISTED_LM_WORD]]).astype(np.int32)
+    return replace(tree, lm_words=torch.from_numpy(by_output.take(tree.lm_words.numpy(), mode="clip")))
+
+
+def _tree_of_tokens(
+    lm: NgramModel, token_words: dict[int, int], lexicon: Lexicon, is_open: bool, costs: tuple[float, float]
+) -> LexiconTree:
+    """A token that the model lacks is its <unk>, or else costs what a spelled one would."""
+    words = [word for word in lexicon.words if word not in NEVER_WORDS]
+    if not (words or is_open):
+        raise ValueError("a closed vocabulary needs a lexicon, since the language model is over tokens")
+    spellings = spellings_of(words, lexicon)
+    tree = _tree(words, len(words), spellings, np.zeros(len(spellings.words)), lexicon, is_open, costs if words else (0, 0))
+    acceptor, unigrams = tree.graph.acceptor, lm._unigrams().clamp(min=LEAST_UNIGRAM).cpu()
+    by_token = torch.full((acceptor.num_arcs - tree.first_stay + 1,), lm._unknown_word, dtype=torch.int32, device=_CPU)
+    by_token[[token for token in (lexicon.separator, lexicon.silence) if token is not None]] = LmWord.NO_LM_WORD
+    own = {token: word for token, word in token_words.items() if token < len(by_token)}
+    by_token[list(own)] = by_token.new_tensor(list(own.values()))
+    by_token[-1] = LmWord.NO_LM_WORD  # For the label -1.
+    lm_words = by_token[acceptor.labels]
+    lm_words[tree.first_stay :] = LmWord.NO_LM_WORD
+    pushed = torch.cat([unigrams, unigrams.new_tensor([0, -sum(costs)])])  # The LmWords count from the end.
+    acceptor.scores = acceptor.scores + pushed[lm_words]
+    return replace(tree, lm_words=lm_words)
+
+
+def _tree(
+    words: list[str],
+    num_plain_words: int,
+    spellings: Spellings,
+    scores: np.ndarray,
+    lexicon: Lexicon,
+    is_open: bool,
+    costs: tuple[float, float],
+) -> LexiconTree:
+    """With each arc's last output in the place of its `lm_words`."""
+    can_spell, alphabet = lexicon._writes_words, lexicon._alphabet
+    pauses, speller = pauses_of(lexicon, can_spell), speller_of(lexicon, can_spell, len(words), costs)
+    tokens = [lexicon.blank, *pauses, *alphabet.letters.values(), *([] if words else alphabet.specials)]
+    num_classes = 1 + max(*tokens, 0 if spellings.pieces else int(spellings.symbols.max(initial=0)))
+    if num_classes > _MOST_CLASSES:
+        raise ValueError(f"a token has the id {num_classes - 1}, but they must be below {_MOST_CLASSES:,}")
+    built, arc_scores, lexicon_scores, outputs, last_outputs, needs_boost = _native.lexicon_tree(
+        np.concatenate([[0], spellings.sizes.cumsum()]).astype(np.int32),
+        spellings.symbols,
+        spellings.words + 1,
+        (scores + spellings.scores).astype(np.float32),
+        spellings.scores,
+        num_plain_words + 1,
+        list(spellings.pieces),
+        _native.NO_TOKEN if lexicon.separator is None else lexicon.separator,
+        list(pauses.items()),
+        speller,
+        num_classes,
+    )
+    structure, labels = built_from_host(built, False, _CPU)
+    first_stay, rows = len(labels) - num_classes, rows_from_host(outputs, _CPU)
+    if can_spell and not is_open:
+        needs_boost |= last_outputs > len(words)
+        is_extra_separator = (labels.numpy() == lexicon.separator) & (np.diff(outputs[0]) == 0)
+        arc_scores[:first_stay][is_extra_separator[:first_stay]] = -np.inf
+    graph = DecodingGraph(
+        assemble(structure, labels, {"scores": torch.from_numpy(arc_scores)}, {}),
+        rows,
+        vocabulary_of(lexicon, words, can_spell, costs),
+        lexicon_scores=torch.from_numpy(lexicon_scores) if lexicon_scores.any() else None,
+    )
+    marks = torch.from_numpy(needs_boost.view(np.uint8)) if needs_boost.any() else None
+    return LexiconTree(graph, torch.from_numpy(last_outputs), marks, first_stay, not is_open, num_plain_words)

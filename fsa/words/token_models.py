@@ -1,0 +1,64 @@
+"""Telling a language model over a network's tokens from one over words."""
+
+from collections.abc import Callable
+from typing import Literal
+
+from fsa.words.case import WordFinder
+from fsa.words.lexicon import Lexicon, is_marker
+from fsa.words.ngrams import NgramModel
+from fsa.words.tokens import WORD_ENDS, WORD_PIECE_MARK
+
+Unit = Literal["words", "tokens"]
+
+_NEMO_OFFSET = 100  # NeMo writes token i as the character 100 + i.
+_SEPARATORS = (*WORD_ENDS, WORD_PIECE_MARK, "<sp>", "_", "#")
+_LEAST_SHARE = 0.9  # Of a model's vocabulary, that must be tokens.
+_MOST_WORDS_PER_TOKEN = 4
+
+
+def token_words(lm: NgramModel, lexicon: Lexicon, unit: str | None) -> dict[int, int] | None:
+    """The model's word for each token that it has, or None if it is a model over words. `unit` overrules the guess."""
+    if unit not in (None, "words", "tokens"):
+        raise ValueError(f"unit must be 'words' or 'tokens', not {unit!r}")
+    vocabulary = lm.vocabulary
+    if unit == "words" or (unit is None and len(vocabulary) > _MOST_WORDS_PER_TOKEN * len(lexicon.tokens)):
+        return None
+    by_name, *by_id = _readings(lm, lexicon)
+    found = max(by_name, *by_id, key=lambda reading: _num_ordinary(vocabulary, reading))
+    share = _num_ordinary(vocabulary, found) / max(sum(not is_marker(word) for word in vocabulary), 1)
+    if unit is None:
+        return found if share >= _LEAST_SHARE and (found is not by_name or _names_tokens(found, lexicon)) else None
+    if share == 0:
+        examples = ", ".join([repr(word) for word in vocabulary if not is_marker(word)][:3])
+        raise ValueError(f"the language model is not over these tokens: its words are such as {examples}")
+    return found
+
+
+def _num_ordinary(vocabulary: list[str], reading: dict[int, int]) -> int:
+    return sum(not is_marker(vocabulary[word]) for word in set(reading.values()))
+
+
+def _readings(lm: NgramModel, lexicon: Lexicon) -> list[dict[int, int]]:
+    """By the tokens' names, by their ids as characters, and by their ids as numbers."""
+    ids, finder = lm._ids, WordFinder(lm.vocabulary)
+    names = {token: str(name) for token, name in lexicon.tokens._id2sym.items() if token != lexicon.blank}
+
+    def reading(forms: Callable[[int], list[str]]) -> dict[int, int]:
+        return {token: ids[found[0]] for token in names if (found := [form for form in forms(token) if form in ids])}
+
+    def named(token: int) -> list[str]:
+        spare = [name for name in _SEPARATORS if name not in lexicon.tokens] if token == lexicon.separator else []
+        return finder.matches(names[token]) + spare
+
+    return [
+        reading(named),
+        reading(lambda token: [chr(token + _NEMO_OFFSET)] if token + _NEMO_OFFSET < 0x110000 else []),
+        reading(lambda token: [str(token)]),
+    ]
+
+
+def _names_tokens(reading: dict[int, int], lexicon: Lexicon) -> bool:
+    """A model of single letters is over words, as for Chinese, unless it has the marks that show where words part."""
+    if lexicon._listed and not lexicon._writes_words:
+        return 2 * len(reading) > len(lexicon._alphabet.letters)
+    return lexicon.separator in reading or any(WORD_PIECE_MARK in str(lexicon.tokens[token]) for token in reading)
