@@ -2,7 +2,7 @@
 // An utterance of T frames has T + 1 steps, and `room` places for words, and for pieces, at each.
 #pragma once
 
-#include "fsa/graphs.h"
+#include "fsa/search_links.h"
 #include "fsa/word_rules.h"
 
 namespace fsa {
@@ -29,21 +29,29 @@ struct Paths {
   }
 };
 
-// Lattices as the dense searches leave them: connected, with states numbered by frame. Paths are compared as
-// `shortest_path` compares them, in float64 with ties to the later arc.
-struct BestWords {
-  Graphs graphs;
-  Span<const int> sources;  // [arc] numbered across the batch
+// A decoding graph's columns.
+struct GraphArcs {
   Span<const int> labels;  // [arc]
-  Span<const double> scores;  // [arc]
-  Span<const float> am_scores;  // [arc]
-  Span<const float> lm_scores;  // [arc]
-  Span<const int> output_splits;  // [arc + 1]
+  Span<const float> scores;  // [arc]
+  Span<const float> lm_scores;  // [arc] with the next
+  Span<const float> lexicon_scores;  // [arc], or empty
+  Span<const int> output_splits;  // [arc + 1], or empty if each has one
   Span<const int> outputs;  // [arc][output]
+
+  KERNEL Range outputs_of(int arc) const {
+    return output_splits.size() ? Range{output_splits[arc], output_splits[arc + 1]} : Range{arc, arc + 1};
+  }
+};
+
+// Finds the path that `shortest_path` would find in the lattices, without making them.
+struct BestWords {
+  Links links;
+  int is_wide;  // Whether the lattices' scores would be float64.
+  GraphArcs graph;
   WordRules rules;
-  Span<double> totals;  // [arc] scratch: the score of the best path that ends with it
-  Span<int> best_arcs;  // [state] scratch
-  Span<int> path_arcs;  // [step] scratch
+  Span<double> totals;  // [link] scratch: the score of the best path that ends with it
+  Span<int> best_links;  // [token] scratch
+  Span<int> path_links;  // [step] scratch
   Paths paths;
   Span<double> path_scores;  // [utterance][total, acoustic, language model]
   Span<int> words;  // [utterance][word]
@@ -51,47 +59,43 @@ struct BestWords {
   Span<int> pieces;  // [utterance][piece]
 
   KERNEL void operator()(Team& team) const {
-    const Graph graph = graphs[team.index];
-    if (graph.num_states() > 0) find_best_arcs(team, graph);
+    const Range steps = paths.steps(team.index);
+    const bool has_path = links.step_splits[steps.end] > links.step_splits[steps.begin];
+    if (has_path) find_best_links(team, steps);
     if (team.rank != 0) return;
     paths.num_words[team.index] = paths.num_pieces[team.index] = 0;
     const Span<double> sums = path_scores.row(team.index, 3);
-    sums[0] = sums[1] = sums[2] = graph.num_states() > 0 ? 0 : -infinity();
-    if (graph.num_states() == 0) return;
-    const Span<int> path = paths.by_step(path_arcs, team.index);
-    int state = graph.first_state + graph.final_state();
+    sums[0] = sums[1] = sums[2] = has_path ? 0 : -infinity();
+    if (!has_path) return;
+    const Span<int> path = paths.by_step(path_links, team.index);
+    int token = links.dests[links.step_splits[steps.end] - 1];
     for (int64 t = path.size() - 1; t >= 0; --t) {
-      path[t] = best_arcs[state];
-      state = sources[path[t]];
+      path[t] = best_links[token];
+      token = links.sources[path[t]];
     }
     read_path(team.index, path, sums);
   }
 
  private:
-  KERNEL void find_best_arcs(Team& team, const Graph& graph) const {
-    const Span<int> best = graph.own(best_arcs);
-    EACH(state, graph.num_states()) best[state] = -1;
-    for (Range layer{0, 1}; layer.end < graph.num_states();) {
-      interruption_point();
-      const Range arcs{graph.splits[layer.begin], graph.splits[layer.end]};
-      int last_dest = layer.end;
-      EACH_IN(team, arc, arcs.begin, arcs.end) {
-        totals[arc] = (layer.begin == 0 ? 0 : totals[best_arcs[sources[arc]]]) + scores[arc];
-        last_dest = larger(last_dest, graphs.dests[arc]);
-      }
-      layer = {layer.end, team.reduce(last_dest, Max()) + 1};  // Also publishes the totals.
-      EACH_IN(team, arc, arcs.begin, arcs.end) offer(int(arc), best[graphs.dests[arc]]);
-      team.sync();
-    }
+  KERNEL double score(int64 link) const {
+    const int arc = links.arcs[link];
+    const float own = arc < 0 ? 0 : graph.scores[arc] + (links.additions.size() ? links.additions[link].total : 0);
+    return is_wide ? own + links.acoustic[link] : own + float(links.acoustic[link]);
   }
 
-  // Makes `arc` the `best` unless that is a better one. Other workers may be doing the same.
-  KERNEL void offer(int arc, int& best) const {
-    int rival = atomic_load(best);
-    while (rival < 0 || totals[arc] > totals[rival] || (totals[arc] == totals[rival] && arc > rival)) {
-      const int seen = atomic_compare_swap(best, rival, arc);
-      if (seen == rival) return;
-      rival = seen;
+  KERNEL void find_best_links(Team& team, Range steps) const {
+    const auto arrival = [&](int link) { return Arrival{totals[link], links.states[links.sources[link]], links.arcs[link]}; };
+    const auto is_better = [&](int a, int b) { return arrival(a).beats(arrival(b)); };
+    EACH_IN(team, token, links.layer_splits[steps.begin + team.index], links.layer_splits[steps.end + team.index + 1])
+      best_links[token] = -1;
+    for (int step = steps.begin; step < steps.end; ++step) {
+      interruption_point();
+      const Range own{links.step_splits[step], links.step_splits[step + 1]};
+      EACH_IN(team, link, own.begin, own.end)
+        totals[link] = (step == steps.begin ? 0 : totals[best_links[links.sources[link]]]) + score(link);
+      team.sync();
+      EACH_IN(team, link, own.begin, own.end) offer_link(int(link), best_links[links.dests[link]], is_better);
+      team.sync();
     }
   }
 
@@ -101,13 +105,16 @@ struct BestWords {
     bool is_written = false;  // Whether the open pieces make any text.
     double am_score = 0, lm_score = 0;
     for (int t = 0; t < path.size(); ++t) {
-      const int arc = path[t], token = labels[arc];
+      const int link = path[t], arc = links.arcs[link], token = arc < 0 ? -1 : graph.labels[arc];
       paths.by_step(paths.tokens, utterance)[t] = token;
-      paths.by_step(paths.token_scores, utterance)[t] = am_scores[arc];
-      am_score += am_scores[arc];
-      lm_score += lm_scores[arc];
-      for (int i = output_splits[arc]; i < output_splits[arc + 1]; ++i) {
-        const int label = outputs[i];
+      paths.by_step(paths.token_scores, utterance)[t] = float(links.acoustic[link]);
+      am_score += float(links.acoustic[link]);
+      if (arc < 0) continue;
+      const float lm = graph.lm_scores[arc] + (links.additions.size() ? links.additions[link].lm : 0);
+      lm_score += graph.lexicon_scores.size() ? lm - graph.lexicon_scores[arc] : lm;
+      const Range outputs = graph.outputs_of(arc);
+      for (int i = outputs.begin; i < outputs.end; ++i) {
+        const int label = graph.outputs[i];
         if (label >= rules.first_piece) {
           if (num_pieces < own_pieces.size()) own_pieces[num_pieces] = label - rules.first_piece;
           most_pieces = larger(most_pieces, ++num_pieces);

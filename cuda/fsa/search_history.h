@@ -214,12 +214,6 @@ struct Histories {
   }
 };
 
-// What a link scores beyond its arc, in a space that is more than a graph.
-struct Additions {
-  float total;
-  float lm;  // The language model's part of it, unscaled.
-};
-
 // Copies each history to its start in a new pool.
 struct MoveHistories {
   Span<const Progress> progress;  // [utterance]
@@ -231,48 +225,5 @@ struct MoveHistories {
   }
 };
 REGISTER(MoveHistories);
-
-// Copies finished histories into one batch, ready to be put in canonical order.
-struct CollectHistories {
-  Utterances batch;
-  Histories histories;
-  Span<const int> state_splits;  // [utterance + 1]
-  Span<const int> arc_splits;  // [utterance + 1]
-  Span<int> layer_splits;  // [layer + 1] -> token
-  Span<int> step_splits;  // [step + 1] -> link
-  Span<int> states;  // [token]
-  Span<int> sources;  // [link] -> token
-  Span<int> dests;  // [link] -> token
-  Span<int> arcs;  // [link]
-  Span<double> acoustic;  // [link], if there are notes
-  Span<const Additions> pooled_additions;  // Laid out as the pool's links, or empty.
-  Span<Additions> additions;  // [link]
-
-  KERNEL void operator()(Team& team) const {
-    const int utterance = team.index, first_token = state_splits[utterance], first_link = arc_splits[utterance];
-    const int num_tokens = state_splits[utterance + 1] - first_token;
-    const History history = histories.of(batch, utterance);
-    const int num_links = arc_splits[utterance + 1] - first_link;
-    const int taken = num_tokens ? histories.progress[utterance].step : -1;  // Any steps beyond are left empty.
-    EACH(t, batch.num_steps(utterance) + 1)
-      batch.own(layer_splits, utterance, 1)[t] = first_token + (t <= taken ? history.token_splits[t] : num_tokens);
-    EACH(t, batch.num_steps(utterance))
-      batch.own(step_splits, utterance, 0)[t] = first_link + (t <= taken ? history.link_splits[t] : num_links);
-    if (utterance + 1 == team.count && team.rank == 0) {
-      layer_splits[layer_splits.size() - 1] = first_token + num_tokens;
-      step_splits[step_splits.size() - 1] = first_link + num_links;
-    }
-    EACH(i, num_tokens) states[first_token + i] = history.tokens[i].state;
-    EACH(i, num_links) {
-      const Link link = history.links[i];
-      sources[first_link + i] = first_token + link.source;
-      dests[first_link + i] = first_token + link.dest;
-      arcs[first_link + i] = link.arc;
-      if (acoustic.size()) acoustic[first_link + i] = history.notes[i].acoustic;
-      if (additions.size()) additions[first_link + i] = pooled_additions[histories.pool.starts[utterance] + i];
-    }
-  }
-};
-REGISTER(CollectHistories);
 
 }  // namespace fsa

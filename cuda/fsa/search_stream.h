@@ -5,30 +5,17 @@
 // the later arc. The totals repeat that arithmetic, so the two find the same path.
 #pragma once
 
-#include "fsa/search_history.h"
+#include "fsa/search_links.h"
 
 namespace fsa {
 
 constexpr int kNoLink = -1;
 
-// Whether one link's arc comes before another's in the lattice.
-KERNEL bool precedes(const History& history, const Link& link, const Link& other) {
-  const int state = history.tokens[link.source].state, other_state = history.tokens[other.source].state;
-  return state != other_state ? state < other_state : link.arc < other.arc;
-}
-
-// Makes `link` the `best` unless that is a better one. Other workers may be doing the same.
 KERNEL void offer_link(const History& history, int link, int& best) {
-  const double total = history.notes[link].total;
-  for (int old = atomic_load(best); ;) {
-    if (old != kNoLink) {
-      const double rival = history.notes[old].total;
-      if (total < rival || (total == rival && precedes(history, history.links[link], history.links[old]))) return;
-    }
-    const int seen = atomic_compare_swap(best, old, link);
-    if (seen == old) return;
-    old = seen;
-  }
+  const auto arrival = [&](int i) {
+    return Arrival{history.notes[i].total, history.tokens[history.links[i].source].state, history.links[i].arc};
+  };
+  offer_link(link, best, [&](int a, int b) { return arrival(a).beats(arrival(b)); });
 }
 
 // Finds the best link into each token that step `t` enters. Every token but the start has one. A barrier.

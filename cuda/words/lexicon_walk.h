@@ -5,7 +5,7 @@
 // CTC's other moves are the arcs of one more state, which read a class and stay where they are.
 #pragma once
 
-#include "fsa/search_history.h"
+#include "fsa/search_links.h"
 #include "fsa/word_rules.h"
 #include "words/boosts.h"
 #include "words/model.h"

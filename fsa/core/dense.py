@@ -5,6 +5,7 @@ from __future__ import annotations
 import copy
 import math
 from collections.abc import Sequence
+from itertools import accumulate
 from typing import Any
 
 import numpy as np
@@ -153,7 +154,7 @@ def as_dense(output: NetworkOutput, name: str = "dense", lengths: Lengths | None
                 f"{name} must be [utterance][frame] with values of [frame][class], "
                 f"but has {output.num_axes} axes and values of the shape {list(output.values.shape)}"
             )
-        return _end_to_end(output.values, output.shape.row_splits(1).cpu().diff())
+        return _end_to_end(output.values, output.shape.row_splits(1).cpu().diff().tolist())
     if not isinstance(output, Sequence):
         raise TypeError(
             f"{name} must be of type DenseFsaVec, not {type(output).__name__}; "
@@ -193,9 +194,9 @@ def from_padded(
     return DenseFsaVec(log_probs, torch.stack(columns, dim=1), overrun)
 
 
-def _end_to_end(rows: Tensor, lengths: Tensor) -> DenseFsaVec:
-    columns = [torch.zeros_like(lengths), lengths.cumsum(0) - lengths, lengths]
-    return DenseFsaVec(rows[None], torch.stack(columns, dim=1))
+def _end_to_end(rows: Tensor, lengths: list[int]) -> DenseFsaVec:
+    segments = np.array([[0] * len(lengths), [0, *accumulate(lengths)][:-1], lengths], np.int64)
+    return DenseFsaVec(rows[None], torch.from_numpy(segments.T))
 
 
 def _from_list(utterances: list[Any], name: str) -> DenseFsaVec:
@@ -208,9 +209,9 @@ def _from_list(utterances: list[Any], name: str) -> DenseFsaVec:
             if each.shape[1] != utterances[0].shape[1]:
                 raise ValueError(f"{name}[{i}] has {each.shape[1]} classes, but the first has {utterances[0].shape[1]}")
     if not utterances:
-        return _end_to_end(torch.zeros((0, 0), device="cpu"), torch.zeros(0, dtype=torch.int64, device="cpu"))
+        return _end_to_end(torch.zeros((0, 0), device="cpu"), [])
     _as_matrix(utterances[0], f"{name}[0]")
-    lengths = torch.tensor([each.shape[0] for each in utterances], device="cpu")
+    lengths = [each.shape[0] for each in utterances]
     if isinstance(utterances[0], np.ndarray):
         return _end_to_end(_as_floats(np.concatenate(utterances), name), lengths)
     if len(devices := {each.device for each in utterances}) > 1:
@@ -256,10 +257,17 @@ def checked_lengths(given: Lengths, count: int | None, name: str, most: int = MA
     return lengths
 
 
+def step_splits_of(dense: DenseFsaVec) -> Tensor:
+    """The first result of `steps_of`, on the CPU."""
+    splits = np.zeros(dense.dim0() + 1, np.int32)
+    (dense._duration.numpy() + 1).cumsum(out=splits[1:])
+    return torch.from_numpy(splits)
+
+
 def steps_of(dense: DenseFsaVec) -> tuple[Tensor, Tensor]:
     """A segment of T frames takes T + 1 steps. Their row splits, and the row that each reads, -1 for a last step."""
-    splits, total = splits_from_sizes(dense._duration + 1)
-    rows = ranges(splits, total, dense._first_rows, 1)
+    splits = step_splits_of(dense)
+    rows = ranges(splits, int(splits[-1]), dense._first_rows, 1)
     rows[splits[1:] - 1] = -1
     return splits.to(dense.device), rows.to(dense.device)
 

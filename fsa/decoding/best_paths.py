@@ -11,7 +11,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from fsa.decoding.frame_lattices import FrameLattices
+from fsa.decoding.frame_lattices import Searched
 from fsa.decoding.spans import Span, token_runs
 from fsa.words.tokens import WORD_PIECE_MARK
 from fsa.words.vocabulary import Vocabulary
@@ -20,6 +20,7 @@ from ragged.launch import kernel_enum, launch, teams_for
 
 _Role = kernel_enum("TokenRole")
 _MOST_ROLES = 1 << 24  # A table is as long as the highest id that has a role, which a damaged graph can claim.
+_NUMPY_TYPES = {torch.int32: np.int32, torch.float32: np.float32, torch.float64: np.float64}
 
 
 class WordRules:
@@ -89,18 +90,18 @@ class _Parcel:
 
     def __init__(self, device: torch.device, **parts: tuple[torch.dtype, int]) -> None:
         """The widest dtype must come first, to be aligned."""
-        ends = list(accumulate(dtype.itemsize // 4 * size for dtype, size in parts.values()))
-        self._places = {
-            name: (slice(begin, end), dtype) for (name, (dtype, _)), begin, end in zip(parts.items(), [0, *ends], ends)
-        }
-        self._block = empty_ints(ends[-1], device)
+        sizes = [dtype.itemsize // 4 * size for dtype, size in parts.values()]
+        self._dtypes, self._ends = {name: dtype for name, (dtype, _) in parts.items()}, list(accumulate(sizes))
+        self._block = empty_ints(self._ends[-1], device)
+        self._parts = dict(zip(parts, self._block.split_with_sizes(sizes)))
 
     def tensors(self, *names: str) -> dict[str, Tensor]:
-        return {name: self._block[self._places[name][0]].view(self._places[name][1]) for name in names}
+        parts, dtypes = self._parts, self._dtypes
+        return {name: parts[name] if dtypes[name] is torch.int32 else parts[name].view(dtypes[name]) for name in names}
 
     def fetched(self) -> dict[str, np.ndarray]:
-        block = self._block.cpu()
-        return {name: block[place].view(dtype).numpy() for name, (place, dtype) in self._places.items()}
+        block, places = self._block.cpu().numpy(), zip([0, *self._ends], self._ends, self._dtypes.items())
+        return {name: block[begin:end].view(_NUMPY_TYPES[dtype]) for begin, end, (name, dtype) in places}
 
 
 def _time_words(paths: dict[str, Any], rules: WordRules, times: dict[str, Tensor]) -> None:
@@ -112,10 +113,10 @@ def _time_words(paths: dict[str, Any], rules: WordRules, times: dict[str, Tensor
 class BestPaths:
     """Those of a batch. They are found on the lattices' device, at a cost in calls that the batch does not change."""
 
-    def __init__(self, lattices: FrameLattices, rules: WordRules) -> None:
+    def __init__(self, searched: Searched, rules: WordRules) -> None:
         self._room = 1  # Words, and pieces, for each step. Only an unusual graph puts out more.
         while True:
-            found = self._found = self._search(lattices, rules)
+            found = self._found = self._search(searched, rules)
             self._splits = found["step_splits"].astype(np.int64)
             needed = np.maximum(found["num_words"], found["num_pieces"]) / np.diff(self._splits)
             if needed.max(initial=0) <= self._room:
@@ -123,9 +124,9 @@ class BestPaths:
             self._room = math.ceil(needed.max())
         self.words = self._named_words(rules.vocabulary)  # [utterance][word]
 
-    def _search(self, lattices: FrameLattices, rules: WordRules) -> dict[str, np.ndarray]:
-        structure, steps = lattices.structure, lattices.steps
-        device, count, num_steps = structure.device, structure.num_fsas, len(steps.frames)
+    def _search(self, searched: Searched, rules: WordRules) -> dict[str, np.ndarray]:
+        links, steps = searched.collected.links, searched.steps
+        device, count, num_steps = steps.frames.device, steps.splits.numel() - 1, steps.frames.numel()
         by_step, by_word = (torch.int32, num_steps), (torch.int32, self._room * num_steps)
         parcel = _Parcel(
             device,
@@ -145,18 +146,13 @@ class BestPaths:
             "BestWords",
             device,
             count,
-            graphs=structure.graphs,
-            sources=structure.sources(),
-            labels=lattices.labels,
-            scores=lattices.scores,
-            am_scores=lattices.am_scores,
-            lm_scores=lattices.lm_scores,
-            output_splits=lattices.output_splits,
-            outputs=lattices.outputs,
+            links=links._asdict(),
+            is_wide=searched.collected.is_wide,
+            graph=searched.arcs(),
             rules=rules.argument(device),
-            totals=torch.empty_like(lattices.scores),
-            best_arcs=empty_ints(structure.num_states, device),
-            path_arcs=empty_ints(num_steps, device),
+            totals=torch.empty_like(links.arcs, dtype=torch.float64),
+            best_links=torch.empty_like(links.states),
+            path_links=empty_ints(num_steps, device),
             paths=paths,
             **parcel.tensors("path_scores", "words", "piece_ends", "pieces"),
         )
@@ -171,13 +167,11 @@ class BestPaths:
         own_firsts = np.repeat(firsts, counts)
         labels, piece_ends = (found[name][own_firsts + positions] for name in ("words", "piece_ends"))
         words = np.array(vocabulary.names(labels.tolist()), object)
-        is_spelled = labels == vocabulary.unknown_word
-        sizes = (piece_ends - np.roll(piece_ends, 1) * (positions > 0))[is_spelled]
-        ends = sizes.cumsum()
-        pieces = found["pieces"][
-            np.arange(sizes.sum()) + np.repeat((own_firsts + piece_ends)[is_spelled] - ends, sizes)
-        ]
-        words[is_spelled] = vocabulary.spelled(pieces.tolist(), (ends - sizes).tolist(), ends.tolist())
+        if (is_spelled := labels == vocabulary.unknown_word).any():
+            sizes = (piece_ends - np.roll(piece_ends, 1) * (positions > 0))[is_spelled]
+            ends = sizes.cumsum()
+            places = np.arange(ends[-1]) + np.repeat((own_firsts + piece_ends)[is_spelled] - ends, sizes)
+            words[is_spelled] = vocabulary.spelled(found["pieces"][places].tolist(), (ends - sizes).tolist(), ends.tolist())
         return list(map(words.tolist().__getitem__, map(slice, word_splits[:-1].tolist(), word_splits[1:].tolist())))
 
     def __getitem__(self, utterance: int) -> BestPath:

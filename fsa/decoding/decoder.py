@@ -18,7 +18,7 @@ from fsa.core.fsa import Fsa
 from fsa.core.symbols import SymbolTable
 from fsa.decoding.best_paths import WordRules
 from fsa.decoding.boost import with_boosts
-from fsa.decoding.frame_lattices import FrameLattices, Steps, for_search
+from fsa.decoding.frame_lattices import Searched, Steps, for_search
 from fsa.decoding.graph import DecodingGraph
 from fsa.decoding.lexicon_tree import lexicon_tree
 from fsa.decoding.lm_space import LmSpace
@@ -28,6 +28,7 @@ from fsa.decoding.stream import DecoderStream
 from fsa.decoding.word_parts import given_lexicon
 from fsa.io.saved import load
 from fsa.search.beam import BeamSearch
+from fsa.search.collected import Collected
 from fsa.search.stream import stream_of
 from fsa.search.utterances import Utterances, checked_beam
 from fsa.words.lexicon import Lexicon, checked_cost
@@ -173,7 +174,8 @@ class Decoder:
         if dense.dim0() == 0:
             return []
         dense, steps = without_pauses(dense, self._pause_blank)
-        return self._results(search.lattices(Utterances(self._graph, dense)), steps)
+        batch = Utterances(self._graph, dense)
+        return self._results(search.collected(search.whole(batch), batch.arguments, dense._output.contiguous()), steps)
 
     @eager
     def lattices(
@@ -215,8 +217,8 @@ class Decoder:
             raise ValueError("a compiled graph has one boost for all utterances; for one each, use Decoder.from_lm")
         return BeamSearch(self._graph, *self._beams, True, self._space.composition(phrases) if self._space else None)
 
-    def _results(self, lattices: Fsa, steps: Steps) -> list[Decoding]:
-        return DecodedBatch(FrameLattices.of(lattices, steps), self._rules, self._beams[1], self._lm_scale).decodings()
+    def _results(self, collected: Collected, steps: Steps) -> list[Decoding]:
+        return DecodedBatch(Searched(collected, self._graph, steps), self._rules, self._beams[1], self._lm_scale).decodings()
 
 
 def _check_weights(lm_scale: float, word_bonus: float) -> None:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -10,6 +10,7 @@ from torch import Tensor
 from fsa.core.fsa import Fsa, assemble
 from fsa.core.structure import Structure
 from fsa.decoding.graph import DecodingGraph
+from fsa.search.collected import Collected
 from ragged import RaggedTensor
 from ragged.indexes import count_up
 
@@ -21,7 +22,7 @@ def scaled(scores: Tensor, scale: float) -> Tensor:
 
 @torch.no_grad()
 def for_search(graph: DecodingGraph, lm_scale: float, word_bonus: float) -> Fsa:
-    """The graph as it is searched, with only the attributes that `FrameLattices.of` reads."""
+    """The graph as it is searched, with only the attributes that its lattices need."""
     unscaled, outputs = graph.acceptor.scores.to(torch.float32, copy=True), graph.outputs
     scores = scaled(unscaled, lm_scale)
     if word_bonus:
@@ -31,7 +32,7 @@ def for_search(graph: DecodingGraph, lm_scale: float, word_bonus: float) -> Fsa:
         scores += graph.boost_scores
     per_arc = {"scores": scores, "graph_scores": scores, "lm_scores": unscaled, "aux_labels": outputs}
     if graph.lexicon_scores is not None:
-        per_arc["lexicon_scores"] = graph.lexicon_scores.detach()
+        per_arc["lexicon_scores"] = graph.lexicon_scores.detach().float().contiguous()
     return assemble(graph.acceptor._structure, graph.acceptor.labels, per_arc, {})
 
 
@@ -55,12 +56,35 @@ class FrameLattices(NamedTuple):
     output_splits: Tensor  # [arc + 1]
     outputs: Tensor  # Labels of the vocabulary.
 
-    @staticmethod
-    def of(lattices: Fsa, steps: Steps) -> FrameLattices:
-        """From the lattices of a graph that `for_search` made."""
+    def cpu(self) -> FrameLattices:
+        steps = Steps(*(each.cpu() for each in self.steps))
+        return FrameLattices(self.structure.to("cpu"), steps, *(column.cpu() for column in self[2:]))
+
+
+class Searched(NamedTuple):
+    """What a search leaves. Best paths are read from it as it is."""
+
+    collected: Collected
+    graph: Fsa  # From `for_search`.
+    steps: Steps
+
+    def arcs(self) -> dict[str, Any]:
+        """The kernels' `GraphArcs`."""
+        columns, outputs = self.graph._tensor_attr, self.graph.aux_labels
+        is_ragged = isinstance(outputs, RaggedTensor)
+        return {
+            "labels": self.graph.labels,
+            **{name: columns.get(name) for name in ("scores", "lm_scores", "lexicon_scores")},
+            "output_splits": outputs.shape.row_splits(1) if is_ragged else None,
+            "outputs": outputs.values if is_ragged else outputs,
+        }
+
+    def frame_lattices(self) -> FrameLattices:
+        ordered = self.collected.in_order()
+        lattices = ordered.along(self.graph)
         scores, lm_scores, outputs = lattices.scores, lattices.lm_scores, lattices.aux_labels
         if hasattr(lattices, "lexicon_scores"):
-            lexicon_scores = lattices.lexicon_scores.float()
+            lexicon_scores = lattices.lexicon_scores
             lm_scores = lm_scores - lexicon_scores
         else:
             lexicon_scores = torch.zeros_like(lm_scores)
@@ -68,9 +92,6 @@ class FrameLattices(NamedTuple):
             rows = outputs.shape.row_splits(1), outputs.values
         else:
             rows = count_up(len(outputs) + 1, outputs.device), outputs
-        parts = (scores - lattices.graph_scores).float(), lm_scores, lexicon_scores
-        return FrameLattices(lattices._structure, steps, lattices.labels, scores.double(), *parts, *rows)
-
-    def cpu(self) -> FrameLattices:
-        steps = Steps(*(each.cpu() for each in self.steps))
-        return FrameLattices(self.structure.to("cpu"), steps, *(column.cpu() for column in self[2:]))
+        assert ordered.acoustic is not None
+        parts = ordered.acoustic.float(), lm_scores, lexicon_scores
+        return FrameLattices(lattices._structure, self.steps, lattices.labels, scores.double(), *parts, *rows)

@@ -9,10 +9,10 @@ import math
 import torch
 from torch import Tensor
 
-from fsa.core.dense import DenseFsaVec, steps_of
+from fsa.core.dense import DenseFsaVec, step_splits_of, steps_of
 from fsa.core.fsa import Fsa
 from fsa.decoding.frame_lattices import Steps
-from ragged.indexes import gather, ranges, splits_from_sizes, true_positions, zero_ints
+from ragged.indexes import gather, ranges, true_positions, zero_ints
 from ragged.launch import C_NAMES, launch
 from ragged.ops.reduce import sum_rows
 
@@ -59,8 +59,8 @@ def _shortened(rows: Tensor, order: Tensor, is_deep: Tensor, blank: int) -> tupl
 
 def without_pauses(dense: DenseFsaVec, blank: int | None) -> tuple[DenseFsaVec, Steps]:
     """The frames to search, and where they were. With no `blank`, they stay as they are."""
-    device, (splits, total) = dense.device, splits_from_sizes(dense._duration + 1)
-    splits = splits.to(device, non_blocking=True)
+    device, splits = dense.device, step_splits_of(dense)
+    total, splits = int(splits[-1]), splits.to(device, non_blocking=True)
     frames = ranges(splits, total, zero_ints(dense.dim0(), device), 1)
     if blank is None:
         return dense, Steps(splits, frames)

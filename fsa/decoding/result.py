@@ -18,7 +18,7 @@ from fsa.core.symbols import SymbolTable
 from fsa.decoding import rescoring
 from fsa.decoding.best_paths import BestPath, BestPaths, WordRules
 from fsa.decoding.errors import fewest_errors
-from fsa.decoding.frame_lattices import FrameLattices
+from fsa.decoding.frame_lattices import Searched
 from fsa.decoding.spans import Span, sent_by_value
 from fsa.decoding.word_lattice import FrameTree, WordLattice, word_lattices
 from fsa.words.ngrams import NgramModel
@@ -51,15 +51,15 @@ class Hypothesis:
 class DecodedBatch:
     """What the results of one call share. Word lattices are built for all of them when one is asked for its own."""
 
-    def __init__(self, frames: FrameLattices, rules: WordRules, beam: float, lm_scale: float) -> None:
-        self.rules, self.paths = rules, BestPaths(frames, rules)
-        self._lattices: FrameLattices | WordLattice = frames
+    def __init__(self, searched: Searched, rules: WordRules, beam: float, lm_scale: float) -> None:
+        self.rules, self.paths = rules, BestPaths(searched, rules)
+        self._lattices: Searched | WordLattice = searched
         self._options, self._building = (beam, lm_scale), threading.Lock()
 
     def lattices(self) -> WordLattice:
         with self._building:
-            if isinstance(self._lattices, FrameLattices):
-                self._lattices = word_lattices(self._lattices, self.rules, *self._options)
+            if isinstance(self._lattices, Searched):
+                self._lattices = word_lattices(self._lattices.frame_lattices(), self.rules, *self._options)
             return self._lattices
 
     @cached_property

@@ -13,6 +13,7 @@ from fsa.core.fsa import Fsa
 from fsa.decoding.frame_lattices import Steps
 from fsa.decoding.pauses import PauseGate
 from fsa.decoding.result import Decoding
+from fsa.search.collected import Collected
 from fsa.search.stream import SearchStream
 from fsa.words.vocabulary import Vocabulary
 from ragged import RaggedTensor
@@ -43,7 +44,7 @@ class DecoderStream:
         search: SearchStream,
         graph: Fsa,
         vocabulary: Vocabulary,
-        results: Callable[[Fsa, Steps], list[Decoding]],
+        results: Callable[[Collected, Steps], list[Decoding]],
         gate: PauseGate | None,
     ) -> None:
         """A Decoder makes these, from its internal `search`, `graph`, `vocabulary`, `results` and `gate`."""
@@ -94,20 +95,16 @@ class DecoderStream:
         """End the utterance, and return the Decoding that decoding it whole would give. It needs `keep_lattice`."""
         if self._search._keep_lattice:
             self._pass_on(None, True)
-        lattice = self._search.finish()
-        (decoding,) = self._results(lattice, self._steps(lattice))
+        collected = self._search._ended()
+        (decoding,) = self._results(collected, self._steps(collected))
         self._settled, self._tentative = list(decoding.words), []
         return decoding
 
-    def _steps(self, lattice: Fsa) -> Steps:
-        """Every path has an arc for each step, so the first arcs will count them."""
-        structure = lattice._structure
-        arc_splits, dests = structure.arc_splits.numpy(force=True), structure.dests.numpy(force=True)
-        count = state = 0
-        while state < structure.num_states - 1:
-            count, state = count + 1, dests[arc_splits[state]]
+    def _steps(self, collected: Collected) -> Steps:
+        """The search had room for more steps than it took, and left those empty."""
+        count, device = int(collected.links.step_splits.diff().count_nonzero()), self._graph.device
         durations = torch.ones(max(count, 1), dtype=torch.int32, device="cpu")
         for step, skipped in (self._gate.skipped if self._gate and count else {}).items():
             durations[step] += skipped
         frames = durations.cumsum(0, dtype=torch.int32) - durations
-        return Steps(frames.new_tensor([0, len(frames)]).to(lattice.device), frames.to(lattice.device))
+        return Steps(frames.new_tensor([0, len(frames)]).to(device), frames.to(device))

@@ -9,9 +9,10 @@ from torch import Tensor
 
 from fsa.core.dense import Lengths, NetworkOutput, as_dense
 from fsa.core.fsa import Fsa
+from fsa.search.collected import Collected
 from fsa.search.composition import Composition
-from fsa.search.history import Collected, Histories, structs, uploaded
-from fsa.search.utterances import Outcome, Utterances, checked_beam, lattice_along
+from fsa.search.history import Histories, structs, uploaded
+from fsa.search.utterances import Outcome, Utterances, checked_beam
 from ragged.indexes import MAX_ELEMENTS, check_size, empty_ints
 from ragged.launch import C_NAMES, eager, kernel_enum, lanes_for, launch
 
@@ -82,7 +83,8 @@ class BeamSearch:
             "allow_partial": bool(allow_partial),
         }
         structure = graphs._structure
-        self._width = min(structure.num_states // max(structure.num_fsas, 1), max_active, 20_000)  # A guess.
+        num_states = MAX_ELEMENTS if composition else structure.num_states // max(structure.num_fsas, 1)
+        self._width = min(num_states, max_active, 20_000)  # A guess.
         most_arcs = 0 if composition else min(structure.num_arcs, 1 << 17)  # The last step tries all of a graph's.
         self._scratch_room = min(max(16 * self._width, most_arcs, 1 << 12), MAX_FIRST_ROOM)
         self.composition = composition
@@ -93,12 +95,11 @@ class BeamSearch:
 
     def lattices(self, batch: Utterances, *index_names: str | None) -> Fsa:
         """Search the whole batch. The names are those of `Utterances.with_frames`."""
-        structure, arc_map, step_arc_splits, _, additions = self.collected(self.whole(batch), batch.arguments)
-        lattices = lattice_along(batch.graphs, structure, arc_map, additions)
-        return self.with_final_labels(batch.with_frames(lattices, step_arc_splits, *index_names), arc_map)
+        collected = self.collected(self.whole(batch), batch.arguments)
+        return batch.with_frames(self.as_fsa(collected, batch.graphs), collected.links.step_splits, *index_names)
 
-    def collected(self, histories: Histories, batch: dict[str, Any]) -> Collected:
-        return histories.in_canonical_order(batch, self.additions(batch, histories))
+    def collected(self, histories: Histories, batch: dict[str, Any], frames: Tensor | None = None) -> Collected:
+        return Collected.of(histories, batch, self.additions(batch, histories), frames)
 
     def additions(self, batch: dict[str, Any], histories: Histories, first_steps: Tensor | None = None) -> Tensor | None:
         return self.composition.additions(batch, histories, first_steps) if self.composition else None
@@ -175,8 +176,10 @@ class BeamSearch:
             "filled": empty_ints(lanes * room, device),
         }
 
-    def with_final_labels(self, lattice: Fsa, arc_map: Tensor) -> Fsa:
+    def as_fsa(self, collected: Collected, graphs: Fsa) -> Fsa:
         """The final arcs that `allow_partial` made up get the aux label that the others have."""
-        if self.beams["allow_partial"] and isinstance(getattr(lattice, "aux_labels", None), Tensor):
-            lattice.aux_labels[arc_map < 0] = -1
-        return lattice
+        ordered = collected.in_order()
+        lattices = ordered.along(graphs)
+        if self.beams["allow_partial"] and isinstance(getattr(lattices, "aux_labels", None), Tensor):
+            lattices.aux_labels[ordered.arc_map < 0] = -1
+        return lattices

@@ -10,8 +10,9 @@ from torch import Tensor
 from fsa.core.dense import as_frames
 from fsa.core.fsa import Fsa, survey_of
 from fsa.search.beam import BeamSearch, Goal
+from fsa.search.collected import Collected
 from fsa.search.history import Histories, uploaded
-from fsa.search.utterances import Outcome, lattice_along
+from fsa.search.utterances import Outcome
 from ragged.indexes import check_same_device
 from ragged.launch import C_NAMES, launch
 
@@ -46,7 +47,7 @@ class ChunkedSearch:
         return {
             "graphs": self.graph._structure.graphs,
             "labels": self.graph.labels,
-            "scores": None,
+            "scores": self._scores if self._scores.dtype == torch.float32 else None,
             "graph_of": self._ints([0] * len(waiting)),
             "log_probs": log_probs.float(),
             "num_classes": log_probs.shape[1],
@@ -83,14 +84,13 @@ class ChunkedSearch:
         taken, is_lost = histories.progress["step"] - before, histories.progress["outcome"] == Outcome.NO_PATH
         return [(frames[:0] if is_lost[i] else frames[int(taken[i]) :]).clone() for i, frames in enumerate(waiting)]
 
-    def lattices(self, histories: Histories, waiting: list[Tensor]) -> Fsa:
-        """End the searches."""
+    def ended(self, histories: Histories, waiting: list[Tensor]) -> Collected:
         batch = self.advance(histories, waiting, Goal.END) | {"step_splits": self._ints(histories.step_starts)}
-        structure, arc_map, _, acoustic, additions = self.search.collected(histories, batch)
-        lattices = lattice_along(self.graph, structure, arc_map, additions)
         is_wide = any(frames.dtype == torch.float64 for frames in waiting)
-        lattices.scores = lattices.scores + (acoustic if is_wide else acoustic.float())
-        return self.search.with_final_labels(lattices, arc_map)
+        return self.search.collected(histories, batch)._replace(is_wide=is_wide)
+
+    def as_fsa(self, collected: Collected) -> Fsa:
+        return self.search.as_fsa(collected, self.graph)
 
     def _ints(self, values: list[int] | np.ndarray) -> Tensor:
         return uploaded(np.asarray(values, np.int32), self.device)

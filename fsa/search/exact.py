@@ -7,10 +7,11 @@ import torch
 from torch import Tensor
 
 from fsa.core.budget import usable_memory
+from fsa.core.attributes import GRAPH_ONLY, from_arc_map
 from fsa.core.dense import Lengths, NetworkOutput, as_dense
 from fsa.core.fsa import Fsa
 from fsa.core.structure import Structure
-from fsa.search.utterances import Utterances, checked_beam, lattice_along
+from fsa.search.utterances import Utterances, checked_beam
 from ragged.indexes import MAX_ELEMENTS, count_up, empty_ints, gather, ranges, splits_from_sizes, zero_ints
 from ragged.launch import eager, launch
 from ragged.ops.reduce import sum_rows
@@ -79,7 +80,7 @@ def intersect_dense(
     )
     del trellis
     structure = Structure.of(gather(layer_splits, layers), arc_splits, dests)
-    lattices = lattice_along(batch.graphs, structure, arc_map)
+    lattices = from_arc_map(batch.graphs, structure, arc_map, GRAPH_ONLY)
     return batch.with_frames(lattices, step_arc_splits, seqframe_idx_name, frame_idx_name)
 
 

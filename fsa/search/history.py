@@ -1,6 +1,7 @@
 """The memory in which a beam search stands, as cuda/fsa/search_history.h describes it."""
 
 from collections.abc import Sequence
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -8,11 +9,9 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
-from fsa.core.structure import Structure
 from fsa.search.utterances import Outcome
-from ragged.indexes import check_size, empty_ints, gather, inverse, ranges, splits_from_ids, zero_ints
+from ragged.indexes import check_size, empty_ints
 from ragged.launch import launch, words_in
-from ragged.ops.sort import sort_keys_
 
 _NOTE_FIELDS = 3
 
@@ -89,7 +88,9 @@ def uploaded(array: np.ndarray, device: torch.device) -> Tensor:
 
 
 def _splits(sizes: np.ndarray) -> np.ndarray:
-    return np.concatenate([[0], sizes.cumsum(dtype=np.int64)])
+    splits = np.zeros(len(sizes) + 1, np.int64)
+    sizes.cumsum(out=splits[1:])
+    return splits
 
 
 class _Pool(NamedTuple):
@@ -100,16 +101,6 @@ class _Pool(NamedTuple):
     links: Tensor
     notes: Tensor
     places: Tensor | None
-
-
-class Collected(NamedTuple):
-    """Finished searches as one batch."""
-
-    structure: Structure
-    arc_map: Tensor
-    step_arc_splits: Tensor
-    acoustic: Tensor  # [arc] if there are notes
-    additions: Tensor | None  # [arc]
 
 
 class Histories:
@@ -127,8 +118,7 @@ class Histories:
         self._token_splits = empty_ints(check_size(total + 2 * self.count, "frames"), device)
         self._link_splits = empty_ints(total + self.count, device)
         self.set_progress(np.zeros(self.count, _PROGRESS))
-        self._pool = self._new_pool(0)
-        self._first_arena = 0
+        self._arena_room = 0  # That of the pool's arenas together, which end it.
 
     @classmethod
     def resumed(
@@ -138,7 +128,6 @@ class Histories:
         progress = np.array([past.progress if past else Progress() for past in pasts], _PROGRESS)
         histories = cls(progress["step"] + np.asarray(frames) + 1, device, True, place_size)
         histories.set_progress(progress)
-        histories._pool = histories._new_pool(0)
         histories._fill(pasts)
         return histories
 
@@ -164,6 +153,10 @@ class Histories:
     def fetch_progress(self) -> None:
         """Wait for the search, and replace `progress` with a new array."""
         self.progress = self._progress.cpu().numpy().copy().view(_PROGRESS)[:, 0]
+
+    @cached_property
+    def _pool(self) -> _Pool:
+        return self._new_pool(0)
 
     def _new_pool(self, spare: int) -> _Pool:
         """Empty, with a place for each history and then `spare` more."""
@@ -210,16 +203,18 @@ class Histories:
 
     def arenas(self, lanes: int, room: int, least_free: int) -> dict[str, Any]:
         """The kernel's `Arenas`, of `room` each. A lone search stays where it is, if it has `least_free` there."""
-        taken, own_room = int(self.sizes.sum()), len(self._pool.tokens) - self._first_arena
-        if self.count == 1 and taken + least_free <= own_room:
-            room = own_room
+        taken = int(self.sizes.sum())
+        if self.count == 1 and taken + least_free <= self._arena_room:
+            room = self._arena_room
         else:
-            old, self._pool, self._first_arena = self._pool, self._new_pool(lanes * room), taken
-            if taken:
+            old = self._pool if taken else None
+            self._pool, self._arena_room = self._new_pool(lanes * room), lanes * room
+            if old:
                 pools = {"source": old._asdict(), "target": self._pool._asdict()}
                 launch("MoveHistories", self.device, self.count, progress=self._progress, **pools)
         used = torch.zeros(lanes, dtype=torch.int64, device=self.device)
-        return {"first": self._first_arena, "room": room, "least_free": least_free, "used": used}
+        first = self._pool.tokens.shape[0] - self._arena_room
+        return {"first": first, "room": room, "least_free": least_free, "used": used}
 
     def per_token(self) -> Tensor:
         """Scratch memory, laid out as the pool's tokens."""
@@ -237,54 +232,3 @@ class Histories:
             "token_splits": self._token_splits,
             "link_splits": self._link_splits,
         }
-
-    def in_canonical_order(self, batch: dict[str, Any], pooled_additions: Tensor | None) -> Collected:
-        """The lattices of the searches that have finished.
-
-        States go by frame and graph state, and arcs by graph arc. `batch` must have all of the `num_steps`.
-        Nothing here waits for the device.
-        """
-        device, num_steps = self.device, int(self.step_starts[-1])
-        finished = self.progress["outcome"] == Outcome.FINISHED
-        splits = np.stack([_splits(self.progress[field] * finished) for field in ("num_tokens", "num_links")])
-        num_states, num_arcs = check_size(int(splits[0, -1]), "states"), check_size(int(splits[1, -1]), "arcs")
-        state_splits, fsa_arc_splits = (uploaded(row.astype(np.int32), device) for row in splits)
-        new_splits = empty_ints if self.count else zero_ints  # With no utterance, no team writes the last.
-        layer_splits, step_arc_splits = (
-            new_splits(num_steps + self.count + 1, device),
-            new_splits(num_steps + 1, device),
-        )
-        states, sources, dests, arcs = (empty_ints(size, device) for size in (num_states, num_arcs, num_arcs, num_arcs))
-        acoustic = self._pool.notes.new_empty(num_arcs * self.with_notes)
-        additions = None if pooled_additions is None else structs("Additions", num_arcs, device)
-        launch(
-            "CollectHistories",
-            device,
-            self.count,
-            batch=batch,
-            histories=self.arguments(),
-            state_splits=state_splits,
-            arc_splits=fsa_arc_splits,
-            layer_splits=layer_splits,
-            step_splits=step_arc_splits,
-            states=states,
-            sources=sources,
-            dests=dests,
-            arcs=arcs,
-            acoustic=acoustic,
-            pooled_additions=pooled_additions,
-            additions=additions,
-        )
-        widest = int(self.progress["widest"].max(initial=0))  # No layer has more tokens than links enter it.
-        numbers = inverse(sort_keys_(layer_splits, states, widest), num_states)  # [token] -> state
-        sources = gather(numbers, sources)
-        if additions is None:  # A graph's arcs ascend with their source, as these must.
-            order = sort_keys_(step_arc_splits, arcs, widest)
-        else:
-            order = sort_keys_(step_arc_splits, (sources.long() << 32).add_(arcs), widest)
-            arcs, additions = gather(arcs, order), gather(additions, order)
-        arc_splits = splits_from_ids(gather(sources, order), num_states)
-        dests = gather(numbers, gather(dests, order)).sub_(ranges(fsa_arc_splits, num_arcs, state_splits, 0))
-        acoustic = gather(acoustic, order) if self.with_notes else acoustic
-        structure = Structure.of(state_splits, arc_splits, dests)
-        return Collected(structure, arcs.clamp_(min=-1), step_arc_splits, acoustic, additions)

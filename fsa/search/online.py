@@ -85,7 +85,7 @@ class OnlineDenseIntersecter:
         states = [DecodeStateInfo() for _ in pasts]
         for state, history, frames in zip(states, histories.views(), waiting):
             state._paused = _Paused(chunked.graph._structure, history.clone(), frames)
-        return chunked.lattices(histories, waiting), states
+        return chunked.as_fsa(chunked.ended(histories, waiting)), states
 
     def _checked(self, states: Sequence[DecodeStateInfo | None], count: int) -> list[_Paused | None]:
         if len(states) != count:

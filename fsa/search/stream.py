@@ -12,6 +12,7 @@ from torch import Tensor
 from fsa.core.fsa import Fsa
 from fsa.search.beam import BeamSearch, Goal
 from fsa.search.chunks import ChunkedSearch
+from fsa.search.collected import Collected
 from fsa.search.history import Histories
 from fsa.search.trail import Trail
 from fsa.search.utterances import Outcome
@@ -90,14 +91,17 @@ class SearchStream:
     @eager
     def finish(self) -> Fsa:
         """End the utterance, and return its lattice, as a batch of one."""
+        return self._chunked.as_fsa(self._ended())
+
+    def _ended(self) -> Collected:
         if not self._keep_lattice:
             raise ValueError("a stream with keep_lattice=False has no lattice; end it with partial(final=True)")
         if self._closed_by == "partial(final=True)":
             self._closed_by = None
         with self._changing():
-            lattice = self._chunked.lattices(self._histories, [self._frames()])
+            collected = self._chunked.ended(self._histories, [self._frames()])
         self._closed_by = "finish()"
-        return lattice
+        return collected
 
     @contextlib.contextmanager
     def _changing(self) -> Iterator[None]:

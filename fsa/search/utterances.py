@@ -7,10 +7,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from fsa.core.attributes import GRAPH_ONLY, from_arc_map
-from fsa.core.dense import DenseFsaVec, steps_of
+from fsa.core.dense import DenseFsaVec, step_splits_of, steps_of
 from fsa.core.fsa import Fsa, survey_of
-from fsa.core.structure import Structure
 from ragged.indexes import as_ints, check_range, check_same_device, count_up, gather, ranges, zero_ints
 from ragged.launch import kernel_enum
 from ragged.rows import select_rows
@@ -36,19 +34,6 @@ def _one_segment_per_graph(dense: DenseFsaVec, a_to_b_map: Tensor, num_graphs: i
     return chosen, select_rows([steps_of(dense)[0]], segments.to(dense.device))[1]
 
 
-def lattice_along(graphs: Fsa, structure: Structure, arc_map: Tensor, additions: Tensor | None = None) -> Fsa:
-    """The Fsa whose arcs are the graphs' in `arc_map`.
-
-    `additions` are the kernels', for each arc. They come with a decoder's graph, whose parts of a score they update.
-    """
-    lattice = from_arc_map(graphs, structure, arc_map, GRAPH_ONLY)
-    if additions is not None:
-        total, lm = additions.view(torch.float32).unbind(1)
-        lattice.scores, lattice.graph_scores = lattice.scores + total, lattice.graph_scores + total
-        lattice.lm_scores = lattice.lm_scores + lm
-    return lattice
-
-
 class Utterances:
     """The segments of a DenseFsaVec, each with its graph. Errors call the two by the caller's `names`."""
 
@@ -72,17 +57,13 @@ class Utterances:
         self._check_labels()
 
     @cached_property
-    def _steps(self) -> tuple[Tensor, Tensor]:
-        """Put off, since the losses do without."""
-        return steps_of(self.dense)
-
-    @property
     def step_splits(self) -> Tensor:
-        return self._steps[0]
+        """Put off, since the losses do without."""
+        return step_splits_of(self.dense).to(self.device, non_blocking=True)
 
-    @property
+    @cached_property
     def step_rows(self) -> Tensor:
-        return self._steps[1]
+        return steps_of(self.dense)[1]
 
     @property
     def num_steps(self) -> int:
