@@ -183,7 +183,8 @@ pruned_transducer_loss(lm, am, symbols, ints([2, 1]), lengths, torch.add, s_rang
 
 align(log_probs, lengths, [[1, 2], [3]], blank=0); align(speech[None], [6], ['a ab'], lexicon, exact=True)
 Decoder(hlg, word_bonus=0.5, boost={'ab': 1.0, 'ba': 1.0}, device=device)
-decoder.__call__(speech[None], ints([6]))
+decoder.__call__(speech[None], ints([6])); decoder.lattices(speech[None], ints([6]))
+Decoder.from_lm(ngrams, tokens, lm_scale=0.5, boost={'ab': -1.0}, beam=8.0, max_active=20, device=device)
 decoder.stream(); Decoder(hlg); decoder.stream().feed(speech); decoder.stream().finish(); decoding.nbest(2)
 boosted(hlg, {'ba': 1.0}); lexicon_of(hlg); read_tokens(['<blk>', 'a']); SearchStream(topo, 20.0, 8.0, 1, 50)
 search.feed(log_probs[0]); search.partial(True); search.finish()

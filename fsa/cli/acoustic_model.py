@@ -1,7 +1,6 @@
 """A Hugging Face CTC model, from audio files to log-probabilities."""
 
 import re
-from collections.abc import Sequence
 from typing import Any
 
 import torch
@@ -12,7 +11,6 @@ from fsa.core.fsa import Fsa
 from fsa.core.symbols import SymbolTable
 from fsa.decoding.graph import DecodingGraph
 from fsa.words.case import folded
-from fsa.words.lexicon import Lexicon, is_marker
 from fsa.words.tokens import WORD_PIECE_MARK, Alphabet
 
 # Attention costs the square of the length, so long audio is heard in pieces, each with some of its neighbours.
@@ -57,7 +55,7 @@ class AcousticModel:
                 raise ValueError(f"the model has no weights for {missing[0]}; give one that is fine-tuned for CTC")
             self._model = model.to(device).eval()
             self._features = transformers.AutoFeatureExtractor.from_pretrained(name, trust_remote_code=False)
-            self._tokenizer = tokenizer = transformers.AutoTokenizer.from_pretrained(name, trust_remote_code=False)
+            tokenizer = transformers.AutoTokenizer.from_pretrained(name, trust_remote_code=False)
         self._rate: int = self._features.sampling_rate
 
         probe = round(_PROBE_SECONDS * self._rate)
@@ -69,21 +67,6 @@ class AcousticModel:
         self.tokens = SymbolTable({i: names.get(i, f"<unused{i}>") for i in range(once.shape[1])})
         self.blank: int = self._model.config.pad_token_id if tokenizer.pad_token_id is None else tokenizer.pad_token_id
         self._alphabet = Alphabet(self.tokens, self.blank, None)
-
-    def lexicon(self, words: Sequence[str]) -> Lexicon | None:
-        """The spellings of words in word pieces. Letters need no lexicon."""
-        if not self._alphabet.has_pieces:
-            return None
-        spellings = ((word, self._pieces(self._alphabet.forms(word)[0])) for word in words if not is_marker(word))
-        return Lexicon([(word, pieces) for word, pieces in spellings if pieces], self.tokens, blank=self.blank)
-
-    def _pieces(self, word: str) -> list[str]:
-        """The tokenizer's own, or else the fewest: some tokenizers only list their pieces, and cannot split a word."""
-        ids = self._tokenizer.convert_tokens_to_ids(self._tokenizer.tokenize(" " + word))
-        pieces = [str(self.tokens._id2sym.get(i)) for i in ids]
-        if pieces and pieces[0].startswith(WORD_PIECE_MARK) and all(map(self._alphabet.letters.__contains__, pieces)):
-            return pieces
-        return [self.tokens[i] for i in self._alphabet.split(word) or ()]
 
     def check_graph(self, graph: Fsa) -> None:
         """A graph for other tokens would decode without complaint, into nonsense."""

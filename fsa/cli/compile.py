@@ -2,6 +2,7 @@
 
 import argparse
 import sys
+from typing import Any
 
 from fsa.cli.graph_files import checked_output
 from fsa.decoding.graph import DecodingGraph
@@ -47,11 +48,7 @@ def lexicon_from(args: argparse.Namespace) -> Lexicon:
     return Lexicon((), tokens, **options)
 
 
-def add_arguments(parser: argparse.ArgumentParser) -> None:
-    add_lexicon_arguments(parser)
-    parser.add_argument(
-        "--lm", metavar="FILE", help="an ARPA language model, plain or gzipped (default: none, for greedy decoding)"
-    )
+def add_vocabulary_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--closed-vocabulary", action="store_true", help="decode only the model's words")
     for flag, default, what in (
         ("--unknown-cost", UNKNOWN_COST, "a word that the model lacks"),
@@ -60,23 +57,32 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         parser.add_argument(
             flag, type=float, default=default, metavar="X", help=f"nats for {what} (default: {default})"
         )
+
+
+def vocabulary_options(args: argparse.Namespace, lexicon: Lexicon) -> dict[str, Any]:
+    """Those that `compile_hlg` and `Decoder.from_lm` share."""
+    if args.closed_vocabulary and args.lm is None and lexicon._writes_words:
+        raise ValueError("--closed-vocabulary keeps to the words of a language model, so it needs --lm")
+    return {
+        "open_vocabulary": not args.closed_vocabulary and lexicon._writes_words,
+        "unknown_cost": args.unknown_cost,
+        "unknown_token_cost": args.unknown_token_cost,
+    }
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add_lexicon_arguments(parser)
+    parser.add_argument(
+        "--lm", metavar="FILE", help="an ARPA language model, plain or gzipped (default: none, for greedy decoding)"
+    )
+    add_vocabulary_arguments(parser)
     parser.add_argument("-o", "--output", required=True, metavar="FILE", help="the graph file to write")
 
 
 def run(args: argparse.Namespace) -> None:
     output = checked_output(args.output, args.tokens, args.lm, args.lexicon, args.sentencepiece)
     lexicon = lexicon_from(args)
-    if args.closed_vocabulary and args.lm is None and lexicon._writes_words:
-        raise ValueError("--closed-vocabulary keeps to the words of a language model, so it needs --lm")
-    graph = compile_hlg(
-        lexicon.tokens,
-        args.lm,
-        lexicon,
-        open_vocabulary=not args.closed_vocabulary and lexicon._writes_words,
-        unknown_cost=args.unknown_cost,
-        unknown_token_cost=args.unknown_token_cost,
-        progress=True,
-    )
+    graph = compile_hlg(lexicon.tokens, args.lm, lexicon, **vocabulary_options(args, lexicon), progress=True)
     save(graph, output)
     vocabulary = DecodingGraph.from_fsa(graph).vocabulary
     words = f"{len(vocabulary.known_words()):,} words{' and an open vocabulary' * vocabulary.is_open}"

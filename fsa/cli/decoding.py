@@ -5,6 +5,7 @@ import math
 import sys
 import warnings
 from collections.abc import Callable, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -12,45 +13,57 @@ import torch
 from torch import Tensor
 
 from fsa.cli.batch_job import BatchJob
+from fsa.cli.compile import add_vocabulary_arguments, vocabulary_options
 from fsa.cli.corpus import file_name, read_transcripts
 from fsa.cli.graph_files import checked_output
 from fsa.cli.timed_text import ctm_lines, json_line
 from fsa.core.files import FilePath, atomic_write, naming, numbered_fields, read_text
-from fsa.core.fsa import Fsa
 from fsa.decoding import decoder as defaults
-from fsa.decoding.boost import BadPhrase
+from fsa.decoding.boost import BadPhrase, checked_bonus
+from fsa.decoding.decoder import Decoder
 from fsa.decoding.errors import WordErrors
+from fsa.decoding.hlg import compile_hlg
 from fsa.decoding.result import Decoding, Hypothesis
 from fsa.decoding.slf import slf_text
 from fsa.decoding.word_lattice import WordLattice
 from fsa.io.openfst import write_openfst
-from fsa.words.lexicon import checked_cost
-from fsa.words.ngrams import read_arpa
+from fsa.words.lexicon import Lexicon
+from fsa.words.ngrams import NgramModel, load_lm
+from fsa.words.vocabulary import UNKNOWN_COST, UNKNOWN_TOKEN_COST
 
 _LATTICE_SUFFIXES = {"openfst": ".fst", "slf": ".slf"}
+# Each option of a Decoder: its meaning, and its defaults with --lm and with --graph.
+_SEARCH_OPTIONS: dict[str, tuple[str, float, float]] = {
+    "lm_scale": ("the language model's weight", defaults.LM_SCALE, defaults.LM_SCALE),
+    "word_bonus": ("added for each word", defaults.WORD_BONUS, defaults.WORD_BONUS),
+    "beam": ("the search's beam", defaults.LM_BEAM, defaults.BEAM),
+    "lattice_beam": ("the beam of the alternatives kept", defaults.LATTICE_BEAM, defaults.LATTICE_BEAM),
+    "min_active": ("the fewest states kept at a frame", defaults.LM_MIN_ACTIVE, defaults.MIN_ACTIVE),
+    "max_active": ("the most states kept at a frame", defaults.LM_MAX_ACTIVE, defaults.MAX_ACTIVE),
+}
 
 
-def _number(kind: Callable[[str], Any], default: Any, meaning: str) -> dict[str, Any]:
-    return {
-        "type": kind,
-        "default": default,
-        "metavar": "N" if kind is int else "X",
-        "help": f"{meaning} (default: {default})",
-    }
+def _flag(option: str) -> str:
+    return "--" + option.replace("_", "-")
 
 
 def add_decoding_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--device", default="cpu", help="cpu, cuda or cuda:N (default: %(default)s)")
+    source = parser.add_mutually_exclusive_group()
+    source.add_argument("--lm", metavar="FILE", help="a language model: ARPA, KenLM's binary, or ours (default: none)")
+    source.add_argument("--graph", metavar="FILE", help="a graph from `fsa compile`, or k2's HLG.pt")
+    parser.add_argument("--lm-unit", choices=["words", "tokens"], help="what --lm is over (default: by its vocabulary)")
+    add_vocabulary_arguments(parser)
     search = parser.add_argument_group("search")
-    search.add_argument("--lm-scale", **_number(float, defaults.LM_SCALE, "the graph's weight"))
-    search.add_argument("--word-bonus", **_number(float, defaults.WORD_BONUS, "added for each word"))
-    search.add_argument("--beam", **_number(float, defaults.BEAM, "the search's beam"))
-    search.add_argument("--lattice-beam", **_number(float, defaults.LATTICE_BEAM, "the beam of the alternatives kept"))
-    search.add_argument("--max-active", **_number(int, defaults.MAX_ACTIVE, "the most states kept at a frame"))
+    for option, (meaning, with_lm, with_graph) in _SEARCH_OPTIONS.items():
+        default = f"{with_lm:g}" + f", or {with_graph:g} with --graph" * (with_graph != with_lm)
+        default += f", or {defaults.TOKEN_LM_SCALE:g} for a model over tokens" * (option == "lm_scale")
+        metavar = "N" if isinstance(with_lm, int) else "X"
+        search.add_argument(_flag(option), type=type(with_lm), metavar=metavar, help=f"{meaning} (default: {default})")
     search.add_argument(
         "--boost", metavar="FILE", help="words or phrases to favour, one to a line, as `phrase [:bonus]`"
     )
-    search.add_argument("--rescore", metavar="LM", help="an ARPA model with which to rescore the lattices")
+    search.add_argument("--rescore", metavar="LM", help="a language model with which to rescore the lattices")
     output = parser.add_argument_group("output")
     output.add_argument("--format", choices=["text", "jsonl", "ctm"], default="text", help="(default: %(default)s)")
     output.add_argument("--nbest", type=int, metavar="N", help="give the N best word sequences, in text or jsonl")
@@ -63,14 +76,29 @@ def add_decoding_arguments(parser: argparse.ArgumentParser) -> None:
     )
 
 
-def _read_boosts(path: FilePath) -> tuple[dict[str, float], dict[str, int]]:
+def check_unused(args: argparse.Namespace, cause: str, **untouched: object) -> None:
+    """Refuse options that would be ignored. `untouched` has the default of each."""
+    for option, default in untouched.items():
+        if getattr(args, option) != default:
+            raise ValueError(f"{_flag(option)} has no effect with {cause}")
+
+
+def decoder_maker(args: argparse.Namespace, lexicon: Lexicon, lm: NgramModel | None) -> Callable[..., Decoder]:
+    """For a command that has no --graph. The result takes the options of the search."""
+    options = vocabulary_options(args, lexicon)
+    if lm is None:
+        return partial(Decoder, compile_hlg(lexicon.tokens, None, lexicon, **options))
+    return partial(Decoder.from_lm, lm, lexicon=lexicon, unit=args.lm_unit, **options)
+
+
+def _read_boosts(path: FilePath, may_be_negative: bool) -> tuple[dict[str, float], dict[str, int]]:
     """Each phrase's bonus, and its line."""
     boosts, lines = {}, {}
     for line, words in numbered_fields(read_text(path)):
         bonus = defaults.DEFAULT_BOOST
         if len(words) > 1 and words[-1].startswith(":"):
             with naming(f"{path}: line {line}: the bonus"):
-                bonus = checked_cost(float(words.pop()[1:]), "it")
+                bonus = checked_bonus(float(words.pop()[1:]), "it", may_be_negative)
         boosts[" ".join(words)], lines[" ".join(words)] = bonus, line
     return boosts, lines
 
@@ -86,52 +114,43 @@ class DecodingJob:
     """Made before the slow work, so that a slip in the options is reported at once."""
 
     def __init__(self, args: argparse.Namespace, names: Sequence[str], inputs: Sequence[str | None]) -> None:
-        for option in ("lm_scale", "beam", "lattice_beam"):
-            if not 0 <= getattr(args, option) < math.inf:
-                raise ValueError(
-                    f"--{option.replace('_', '-')} must be a number from 0 up, not {getattr(args, option)}"
-                )
+        self._options = {option: value for option in _SEARCH_OPTIONS if (value := getattr(args, option)) is not None}
+        for option, value in self._options.items():
+            if option != "word_bonus" and not 0 <= value < math.inf:
+                raise ValueError(f"{_flag(option)} must be a number from 0 up, not {value}")
+        if args.lm is None:
+            costs = {"unknown_cost": UNKNOWN_COST, "unknown_token_cost": UNKNOWN_TOKEN_COST}
+            check_unused(args, "--graph" if args.graph else "no --lm", lm_unit=None, closed_vocabulary=False, **costs)
         if args.nbest is not None and (args.nbest < 1 or args.format == "ctm"):
             raise ValueError("--nbest must be 1 or more, and needs the format text or jsonl")
         if args.oracle and args.text is None:
             raise ValueError("--oracle needs --text")
         if args.output:
-            checked_output(args.output, *inputs, args.text, args.boost, args.rescore)
+            checked_output(args.output, *inputs, args.lm, args.graph, args.text, args.boost, args.rescore)
         self._args, self._names = args, names
         self._references = None if args.text is None else read_transcripts(args.text)
         if self._references is not None and (missing := [name for name in names if name not in self._references]):
             raise ValueError(f"{args.text}: there is no transcript for {missing[0]!r} ({len(missing)} are missing)")
-        self._boosts, self._boost_lines = _read_boosts(args.boost) if args.boost else ({}, {})
-        self._lm = read_arpa(args.rescore) if args.rescore else None
+        self._boosts, self._boost_lines = _read_boosts(args.boost, bool(args.lm)) if args.boost else ({}, {})
+        self.lm, self._rescoring_lm = (load_lm(path) if path else None for path in (args.lm, args.rescore))
 
-    def _decoder(self, graph: Fsa | FilePath, device: torch.device, tables: dict[str, Any]) -> defaults.Decoder:
+    def _decoder(self, make_decoder: Callable[..., Decoder], device: torch.device) -> Decoder:
         args = self._args
         needs_lattice = args.format != "text" or args.nbest or args.rescore or args.lattice_dir or args.oracle
+        options = self._options if needs_lattice else self._options | {"lattice_beam": 0}
         try:
-            return defaults.Decoder(
-                graph,
-                lm_scale=args.lm_scale,
-                word_bonus=args.word_bonus,
-                boost=self._boosts,
-                beam=args.beam,
-                lattice_beam=args.lattice_beam if needs_lattice else 0,
-                max_active=args.max_active,
-                device=device,
-                **tables,
-            )
+            return make_decoder(**options, boost=self._boosts, device=device)
         except BadPhrase as error:
             raise ValueError(f"{args.boost}: line {self._boost_lines[error.args[0]]}: {error}") from None
 
     def run(
         self,
-        graph: Fsa | FilePath,
+        make_decoder: Callable[..., Decoder],
         read: Callable[[str], Tensor],
         frame_seconds: float,
         device: torch.device,
-        **tables: Any,
     ) -> None:
-        """`tables` are the decoder's `words` and `tokens`."""
-        args, decoder = self._args, self._decoder(graph, device, tables)
+        args, decoder = self._args, self._decoder(make_decoder, device)
 
         def work(batch: dict[str, Tensor]) -> list[_Result]:
             decodings = decoder(
@@ -154,8 +173,8 @@ class DecodingJob:
         args = self._args
         if decoding.best.score == -math.inf:
             warnings.warn(f"{name}: no path through the graph fits this utterance", stacklevel=1)
-        if self._lm is not None:
-            decoding = decoding.rescored(self._lm)
+        if self._rescoring_lm is not None:
+            decoding = decoding.rescored(self._rescoring_lm)
         if args.format == "ctm":
             lines = ctm_lines(name, decoding.word_spans, frame_seconds)
         elif args.format == "jsonl":
@@ -176,7 +195,7 @@ class DecodingJob:
             write_openfst(lattice.fsa, path)
             return
         with atomic_write(path) as file:
-            file.write(slf_text(lattice, name, frame_seconds, self._args.word_bonus).encode())
+            file.write(slf_text(lattice, name, frame_seconds, self._args.word_bonus or 0.0).encode())
 
     def _report(self, results: dict[str, _Result]) -> None:
         """Only at the end, so that a failure of the whole command leaves no partial transcript."""

@@ -3,24 +3,22 @@
 import argparse
 import re
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
 from pathlib import Path
 
 from fsa.cli.acoustic_model import AcousticModel
 from fsa.cli.batch_job import usable_device
-from fsa.cli.decoding import DecodingJob, add_decoding_arguments
+from fsa.cli.decoding import DecodingJob, add_decoding_arguments, decoder_maker
 from fsa.core.files import naming
-from fsa.decoding.hlg import compile_hlg
+from fsa.decoding.decoder import Decoder
 from fsa.io.saved import load
-from fsa.words.ngrams import read_arpa
+from fsa.words.lexicon import Lexicon
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("audio", nargs="+", help="WAV, FLAC, Ogg or MP3 files, at any sample rate")
     parser.add_argument("--model", required=True, help="a CTC model's name on the Hugging Face hub, or its folder")
-    words = parser.add_mutually_exclusive_group()
-    words.add_argument("--lm", metavar="FILE", help="an ARPA language model (default: none)")
-    words.add_argument("--graph", metavar="FILE", help="a graph from `fsa compile` for this model's tokens")
     add_decoding_arguments(parser)
 
 
@@ -37,14 +35,13 @@ def _quoted(match: re.Match[str]) -> str:
 
 def run(args: argparse.Namespace) -> None:
     device, files = usable_device(args.device), _utterances(args.audio)
-    job = DecodingJob(args, list(files), inputs=[*args.audio, args.lm, args.graph])
-    lm = read_arpa(args.lm) if args.lm else None
+    job = DecodingJob(args, list(files), args.audio)
     model = AcousticModel(args.model, device)
     if args.graph:
         graph = load(args.graph)
         with naming(args.graph):
             model.check_graph(graph)
+        make_decoder: Callable[..., Decoder] = partial(Decoder, graph)
     else:
-        lexicon = model.lexicon(lm.vocabulary) if lm else None
-        graph = compile_hlg(model.tokens, lm, lexicon, open_vocabulary=True, blank=model.blank, progress=True)
-    job.run(graph, lambda name: model.log_probs(files[name]), model.frame_seconds, device)
+        make_decoder = decoder_maker(args, Lexicon((), model.tokens, blank=model.blank), job.lm)
+    job.run(make_decoder, lambda name: model.log_probs(files[name]), model.frame_seconds, device)

@@ -171,7 +171,9 @@ class BestPaths:
             sizes = (piece_ends - np.roll(piece_ends, 1) * (positions > 0))[is_spelled]
             ends = sizes.cumsum()
             places = np.arange(ends[-1]) + np.repeat((own_firsts + piece_ends)[is_spelled] - ends, sizes)
-            words[is_spelled] = vocabulary.spelled(found["pieces"][places].tolist(), (ends - sizes).tolist(), ends.tolist())
+            words[is_spelled] = vocabulary.spelled(
+                found["pieces"][places].tolist(), (ends - sizes).tolist(), ends.tolist()
+            )
         return list(map(words.tolist().__getitem__, map(slice, word_splits[:-1].tolist(), word_splits[1:].tolist())))
 
     def __getitem__(self, utterance: int) -> BestPath:

@@ -126,16 +126,18 @@ class Decoder:
         `unknown_cost` nats and `unknown_token_cost` for each token.
 
         `lm_scale` defaults to 0.7 for words and 0.4 for tokens. `word_bonus`, `boost`, `beam`, `lattice_beam`,
-        `min_active` and `max_active` are as for `Decoder`, and a boost may be negative. `device` defaults to the model's.
+        `min_active` and `max_active` are as for `Decoder`, and a boost may be negative. `device` defaults to the
+        model's.
         """
         _check_weights(lm_scale or 0, word_bonus)
         costs = checked_cost(unknown_cost, "unknown_cost"), checked_cost(unknown_token_cost, "unknown_token_cost")
         decoder = cls.__new__(cls)
         decoder._beams = _checked_beams(beam, lattice_beam, min_active, max_active)
-        if tokens is None and not isinstance(lexicon, Lexicon):
-            raise TypeError("from_lm needs the network's tokens, or a Lexicon")
-        table = lexicon.tokens if tokens is None and isinstance(lexicon, Lexicon) else read_tokens(tokens)  # type: ignore[arg-type]
-        lexicon = given_lexicon(table, lexicon, blank)
+        if tokens is None:
+            if not isinstance(lexicon, Lexicon):
+                raise TypeError("from_lm needs the network's tokens, or a Lexicon")
+            tokens = lexicon.tokens
+        lexicon = given_lexicon(read_tokens(tokens), lexicon, blank)
         lm = lm if isinstance(lm, NgramModel) else load_lm(lm)
         by_token = token_words(lm, lexicon, unit)
         if lm_scale is None:
@@ -162,12 +164,16 @@ class Decoder:
 
     @eager
     @torch.no_grad()
-    def __call__(self, log_probs: NetworkOutput, lengths: Lengths | None = None, *, boosts: Sequence[Boost | None] | None = None) -> list[Decoding]:
+    def __call__(
+        self, log_probs: NetworkOutput, lengths: Lengths | None = None, *, boosts: Sequence[Boost | None] | None = None
+    ) -> list[Decoding]:
         """A Decoding for each utterance of `log_probs`, which may be on any device.
 
         That is a padded [utterance][frame][class] tensor with its `lengths`, without which every frame counts; a
-        list of [frame][class] tensors or arrays; or any other form of a network's output. `boosts` has an entry for each
-        utterance: None, or phrases as for `boost`, which add to the decoder's. It needs a decoder from `from_lm`.
+        list of [frame][class] tensors or arrays; or any other form of a network's output.
+
+        `boosts` has an entry for each utterance: None, or phrases as for `boost`, which add to the decoder's. It needs
+        a decoder from `from_lm`.
         """
         dense = self._checked(log_probs, lengths)
         search = self._search(_own_phrases(boosts, dense.dim0()))
@@ -218,7 +224,9 @@ class Decoder:
         return BeamSearch(self._graph, *self._beams, True, self._space.composition(phrases) if self._space else None)
 
     def _results(self, collected: Collected, steps: Steps) -> list[Decoding]:
-        return DecodedBatch(Searched(collected, self._graph, steps), self._rules, self._beams[1], self._lm_scale).decodings()
+        return DecodedBatch(
+            Searched(collected, self._graph, steps), self._rules, self._beams[1], self._lm_scale
+        ).decodings()
 
 
 def _check_weights(lm_scale: float, word_bonus: float) -> None:

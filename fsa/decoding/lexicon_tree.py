@@ -69,7 +69,9 @@ def _tree_of_words(lm: NgramModel, lexicon: Lexicon, is_open: bool, costs: tuple
     scores = lm._unigrams().clamp(min=LEAST_UNIGRAM).numpy(force=True)[ids][spellings.words]
     if not lexicon._writes_words:
         finder = WordFinder(words)
-        extra_words = [word for word in lexicon.words if not (is_marker(word) or word in NEVER_WORDS or finder.matches(word))]
+        extra_words = [
+            word for word in lexicon.words if not (is_marker(word) or word in NEVER_WORDS or finder.matches(word))
+        ]
         extra = spellings_of(extra_words, lexicon)
         spellings, words = spellings.joined(extra._replace(words=extra.words + len(words))), words + extra_words
         scores = np.concatenate([scores, -costs[0] - costs[1] * (extra.sizes - (lexicon.separator is not None))])
@@ -86,7 +88,9 @@ def _tree_of_tokens(
     if not (words or is_open):
         raise ValueError("a closed vocabulary needs a lexicon, since the language model is over tokens")
     spellings = spellings_of(words, lexicon)
-    tree = _tree(words, len(words), spellings, np.zeros(len(spellings.words)), lexicon, is_open, costs if words else (0, 0))
+    tree = _tree(
+        words, len(words), spellings, np.zeros(len(spellings.words)), lexicon, is_open, costs if words else (0, 0)
+    )
     acceptor, unigrams = tree.graph.acceptor, lm._unigrams().clamp(min=LEAST_UNIGRAM).cpu()
     by_token = torch.full((acceptor.num_arcs - tree.first_stay + 1,), lm._unknown_word, dtype=torch.int32, device=_CPU)
     by_token[[token for token in (lexicon.separator, lexicon.silence) if token is not None]] = LmWord.NO_LM_WORD

@@ -21,7 +21,9 @@ NO_BOOSTS: dict[str, Any] = dict.fromkeys(_INTS + _FLOATS)
 class PhraseAutomaton:
     """A path is lent an even share of a bonus for each word of its phrase, and within that for each token."""
 
-    def __init__(self, bonuses: dict[Phrase, float], vocabulary: Vocabulary, lexicon: Lexicon, most_lent: float) -> None:
+    def __init__(
+        self, bonuses: dict[Phrase, float], vocabulary: Vocabulary, lexicon: Lexicon, most_lent: float
+    ) -> None:
         self._vocabulary, self._lexicon = vocabulary, lexicon
         self.edges: list[dict[int, int]] = [{}, {}]  # [state] symbol -> state
         self.loans, self.bonuses = [0.0, 0.0], [0.0, 0.0]

@@ -101,7 +101,9 @@ class BeamSearch:
     def collected(self, histories: Histories, batch: dict[str, Any], frames: Tensor | None = None) -> Collected:
         return Collected.of(histories, batch, self.additions(batch, histories), frames)
 
-    def additions(self, batch: dict[str, Any], histories: Histories, first_steps: Tensor | None = None) -> Tensor | None:
+    def additions(
+        self, batch: dict[str, Any], histories: Histories, first_steps: Tensor | None = None
+    ) -> Tensor | None:
         return self.composition.additions(batch, histories, first_steps) if self.composition else None
 
     def whole(self, batch: Utterances) -> Histories:

@@ -55,7 +55,10 @@ class Collected(NamedTuple):
         links = Links(
             new_splits(num_steps + count + 1, device),
             new_splits(num_steps + 1, device),
-            *(empty_ints(size, device) for size in (num_tokens, num_links, num_links, num_links)),  # type: ignore[call-overload]
+            empty_ints(num_tokens, device),
+            empty_ints(num_links, device),
+            empty_ints(num_links, device),
+            empty_ints(num_links, device),
             torch.empty(num_links, dtype=torch.float64, device=device) if has_acoustic else None,
             None if additions is None else structs("Additions", num_links, device),
         )

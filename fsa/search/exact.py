@@ -6,8 +6,8 @@ import warnings
 import torch
 from torch import Tensor
 
-from fsa.core.budget import usable_memory
 from fsa.core.attributes import GRAPH_ONLY, from_arc_map
+from fsa.core.budget import usable_memory
 from fsa.core.dense import Lengths, NetworkOutput, as_dense
 from fsa.core.fsa import Fsa
 from fsa.core.structure import Structure

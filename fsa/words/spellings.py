@@ -1,4 +1,4 @@
-"""The spellings of a whole vocabulary, as arrays. A Python call for each word would take longer than loading a model."""
+"""The spellings of a whole vocabulary, as arrays: a Python call for each word would outlast loading the model."""
 
 from __future__ import annotations
 
@@ -31,7 +31,8 @@ class Spellings(NamedTuple):
         return Spellings(np.array(words, np.int32), sizes, symbols, np.array(scores, np.float32))
 
     def joined(self, other: Spellings) -> Spellings:
-        return Spellings(*map(np.concatenate, zip(self[:4], other[:4])), self.pieces)  # type: ignore[call-arg]
+        words, sizes, symbols, scores = map(np.concatenate, zip(self[:4], other[:4]))
+        return Spellings(words, sizes, symbols, scores, self.pieces)
 
 
 def spellings_of(words: Sequence[str], lexicon: Lexicon) -> Spellings:

@@ -9,6 +9,7 @@ import torch
 import fsa
 from fsa.cli.acoustic_model import AcousticModel
 from fsa.cli.main import main
+from ngram_oracle import arpa_text, random_ngrams
 
 soundfile, _ = pytest.importorskip("soundfile"), pytest.importorskip("soxr")
 transformers, tokenizers = pytest.importorskip("transformers"), pytest.importorskip("tokenizers")
@@ -45,10 +46,12 @@ def test_word_pieces_of_each_kind_make_words(tmp_path, kind):
     model = AcousticModel(
         saved(tmp_path, listing(tmp_path, pieces) if kind == "listed" else trained(kind)), torch.device("cpu")
     )
-    lexicon = model.lexicon(WORDS)
-    frames = [each for word in WORDS for token in lexicon.spellings(word)[0] for each in (token, model.blank)]
-    graph = fsa.compile_hlg(model.tokens, open_vocabulary=True, blank=model.blank)
-    assert lexicon.words == fsa.Decoder(graph)([30 * torch.eye(len(model.tokens))[frames]])[0].words == WORDS
+    lexicon = fsa.Lexicon((), model.tokens, blank=model.blank)
+    labels = [each for word in WORDS for token in lexicon.spellings(word)[0] for each in (token, model.blank)]
+    (tmp_path / "lm.arpa").write_text(arpa_text(random_ngrams(0, 2, words=WORDS), 2))
+    greedy = fsa.Decoder(fsa.compile_hlg(model.tokens, blank=model.blank))
+    for decoder in (greedy, fsa.Decoder.from_lm(tmp_path / "lm.arpa", lexicon=lexicon, open_vocabulary=False)):
+        assert decoder([30 * torch.eye(len(model.tokens))[labels] - 30])[0].words == WORDS
 
 
 def test_a_model_with_no_ctc_head_is_refused(tmp_path):

@@ -80,6 +80,13 @@ def test_decode_takes_icefalls_graph_with_its_two_tables(folder, capsys):
         ("decode --graph graph.pt --device cuda:99 speech.npz", "not available"),
         ("decode --graph graph.pt --device gpu speech.npz", "gpu"),
         ("decode --graph graph.pt --lm-scale nan speech.npz", "--lm-scale"),
+        ("decode --lm lm.arpa speech.npz", "give the network's --tokens"),
+        ("decode --tokens tokens.txt --lm text speech.npz", "text: no line reads"),
+        ("decode --tokens tokens.txt --lm lm.arpa -o lm.arpa speech.npz", "overwrite an input"),
+        ("decode --tokens tokens.txt --lm lm.arpa --words text speech.npz", "give --lexicon"),
+        ("decode --tokens tokens.txt --lm-unit tokens speech.npz", "--lm-unit has no effect with no --lm"),
+        ("decode --graph graph.pt --blank 1 speech.npz", "--blank has no effect with --graph"),
+        ("decode --graph graph.pt --closed-vocabulary speech.npz", "--closed-vocabulary has no effect with --graph"),
     ],
 )
 def test_a_failure_is_one_line_and_leaves_nothing_behind(folder, capsys, command, cause):

@@ -58,6 +58,30 @@ def test_ctm_and_json_lines_give_times_in_seconds(decode):
     assert listed[:3] == [f"u/1-{i} {each['text']}" for i, each in enumerate(first["nbest"], 1)]
 
 
+@pytest.mark.parametrize(
+    "options", ["", "--format ctm", "--nbest 1 --lm-scale 0.2", "--rescore lm.arpa --min-active 2"]
+)
+def test_a_language_model_needs_no_graph(decode, capsys, options):
+    assert main(f"decode --tokens tokens.txt --lm lm.arpa speech.npz {options}".split()) == 0
+    found, expected = (
+        [line.split()[:5] for line in each.out.splitlines()] for each in (capsys.readouterr(), decode(options))
+    )
+    assert found == expected
+
+
+def test_the_vocabulary_follows_the_options_with_no_graph(folder, capsys):
+    def words(options):
+        assert main(f"decode --tokens tokens.txt speech.npz {options}".split()) == 0
+        return capsys.readouterr().out.split()
+
+    (folder / "boosts").write_text("CAB :-100\n")
+    (folder / "lexicon").write_text("a a\nab b a c\ncab c a b\n")
+    assert words("") == ["u/1", "a", "bac", "u2", "cab"]
+    assert "bac" not in words("--lm lm.arpa --closed-vocabulary")
+    assert "cab" not in words("--lm lm.arpa --boost boosts")
+    assert words("--lm lm.arpa --lexicon lexicon") == ["u/1", "a", "ab", "u2", "cab"]
+
+
 def best_of_slf(text):
     """By the header's rule for a link's score."""
     fields = [dict(field.split("=", 1) for field in line.split()) for line in text.splitlines()]

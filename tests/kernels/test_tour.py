@@ -131,6 +131,14 @@ def language_models(device, dtype):
         yield from (scores, states, lm.next_scores(states[:5]), lm.score(["a b ab zebra"] * 300))
 
 
+def lm_searches(device, dtype):
+    frames = (2 * random_frames(5, 2, 9, 9, device=device)).log_softmax(-1)
+    for name in ("probing.bin", "version-1.lm"):
+        path = Path(__file__).parents[1] / "formats" / "lm" / name
+        decoder = fsa.Decoder.from_lm(path, ["<blk>", "|", *"abcdef\xe9"], boost=["a b"], max_active=40, device=device)
+        yield decoder.lattices(frames, [9, 2], boosts=[{"c": -1}, None]).arcs_as_tensor()
+
+
 REALS, HALVES = (torch.float32, torch.float64), (torch.float16, torch.bfloat16)
 # Each part runs in each of its dtypes.
 PARTS = {
@@ -146,6 +154,7 @@ PARTS = {
     alignments: REALS,
     decoded_words: REALS,
     language_models: (torch.float32,),
+    lm_searches: (torch.float32,),
 }
 STOPS = [(part, dtype) for part, dtypes in PARTS.items() for dtype in dtypes]
 HOST_ONLY = {"DenseTotals<float, Floats>"}  # Utterances side by side in a vector register.
