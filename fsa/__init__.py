@@ -89,9 +89,9 @@ from fsa.search.stream import SearchStream
 from fsa.search.transducer.config import RnntDecodingConfig
 from fsa.search.transducer.search import transducer_search
 from fsa.search.transducer.streams import RnntDecodingStream, RnntDecodingStreams
-from fsa.words.grammar import grammar_fsa
+from fsa.words.grammar import grammar_fsa, save_grammar
 from fsa.words.lexicon import Lexicon
-from fsa.words.ngrams import NgramModel, load_lm, read_arpa, save_lm
+from fsa.words.ngrams import NgramModel, Perplexity, load_lm, perplexity, prune_lm, read_arpa, save_lm, train_lm
 from fsa.words.tokens import read_tokens
 from ragged import RaggedShape, RaggedTensor
 from ragged.indexes import index_select
@@ -131,6 +131,7 @@ __all__ = [
     "Nbest",
     "NgramModel",
     "PartialResult",
+    "Perplexity",
     "RaggedShape",
     "SearchStream",
     "Span",
@@ -175,6 +176,10 @@ __all__ = [
     "random_paths",
     "load_lm",
     "save_lm",
+    "train_lm",
+    "prune_lm",
+    "perplexity",
+    "save_grammar",
     "read_arpa",
     "read_openfst",
     "remove_epsilon",

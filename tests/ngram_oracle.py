@@ -2,6 +2,7 @@
 
 import math
 import random
+from collections import Counter
 
 WORDS = ["a", "b", "ab", "cab", "caf\xe9", "d", "e", "f"]
 
@@ -50,3 +51,51 @@ def random_sentences(seed, ngrams, count=60):
     rng, parts = random.Random(seed), [*ngrams, *[("zebra",)] * 5]
     rows = [[word for _ in range(rng.randrange(4)) for word in rng.choice(parts)] for _ in range(count)]
     return [[word for word in row if word not in ("<s>", "</s>")] for row in rows]
+
+
+def random_text(seed, count=400, num_words=60):
+    """Sentences whose words are skewed and depend on the last, so that each order has rare and common n-grams."""
+    rng, sentences = random.Random(seed), []
+    for _ in range(count):
+        ids = [0]
+        for _ in range(rng.randint(1, 9)):
+            ids.append((ids[-1] * (rng.random() < 0.7) + int(rng.paretovariate(0.9))) % num_words)
+        sentences.append([f"w{i}" if rng.random() < 0.95 else f"rare{rng.randrange(70)}" for i in ids[1:]])
+    return sentences
+
+
+def _discounts(counts):
+    n = Counter(counts)
+    if n[1] and n[2] and n[3]:
+        found = [k - (k + 1) * n[1] / (n[1] + 2 * n[2]) * n[k + 1] / n[k] for k in (1, 2, 3)]
+        if min(found) > 0:
+            return [0, *found]
+    return [0, 0.5, 1, 1.5]
+
+
+def kneser_ney(sentences, order, prune=(0,)):
+    """Chen and Goodman's interpolated, modified Kneser-Ney model. What pruning frees goes to the order below."""
+    rows = [("<s>", *words, "</s>") for words in sentences]
+    seen = Counter(row[i : i + n] for row in rows for n in range(1, order + 1) for i in range(len(row) - n + 1))
+    followed = Counter(key[1:] for key in seen)
+    counts = {key: seen[key] if len(key) == order or key[0] == "<s>" else followed[key] for key in seen}
+    counts = {("<unk>",): 0, **counts, ("<s>",): 0}
+    marks = {("<unk>",), ("<s>",), ("</s>",)}
+    kept = {key for key in counts if key in marks or seen[key] > prune[min(len(key), len(prune)) - 1]}
+    chances, left_over = {(): 1 / (sum(len(key) == 1 for key in kept) - 1)}, {}
+    for length in range(1, order + 1):
+        keys, totals, taken = [key for key in counts if len(key) == length], Counter(), Counter()
+        discounts = _discounts([counts[key] for key in keys])
+        own = {key: counts[key] - discounts[min(counts[key], 3)] for key in keys if key in kept}
+        for key in keys:
+            totals[key[:-1]] += counts[key]
+            taken[key[:-1]] += own.get(key, 0)
+        left_over |= {history: 1 - taken[history] / totals[history] for history in totals}
+        chances |= {key: own[key] / totals[key[:-1]] + left_over[key[:-1]] * chances[key[1:]] for key in own}
+    chances["<s>",] = 1e-99
+    return {key: (math.log10(chances[key]), math.log10(left_over.get(key, 1))) for key in kept}
+
+
+def parsed_arpa(text):
+    rows = [line.split("\t") for line in text.splitlines() if "\t" in line]
+    return {tuple(row[1].split(" ")): (float(row[0]), float(*row[2:] or [0])) for row in rows}

@@ -158,6 +158,7 @@ numerator_graphs(texts, topology); numerator_graphs(['a ab'], topology, lexicon=
 denominator_graph(topology, lm=estimate_token_lm(texts, topology).to(device), device=device)
 Topology.for_lexicon('ctc', lexicon)
 MODEL.to(device); ngrams.ids(['a', 'c']); ngrams.score(['a ab', '']); ngrams.word_scores(['a ab'])
+train_lm(['a b', 'b'], 2, prune=[0, 1]); prune_lm(ngrams, 1e-3, max_order=2); perplexity(ngrams, ['a ab', 'c'])
 ngrams.start_state(); ngrams.advance(ngrams.start_state(), picks); ngrams.next_scores(ints([[0], [3]]))
 
 dense_tot_scores(graphs, frames, a_to_b_map=ints([1, 0]))
@@ -200,6 +201,7 @@ CALLS = [call.strip() for line in CALLS.splitlines() for call in line.split(";")
 COVERED_ELSEWHERE = {
     "tests/formats": "load save read_arpa read_openfst write_openfst to_dot Fsa.draw Fsa.from_str Fsa.from_openfst "
     "load_lm save_lm",
+    "tests/cli": "save_grammar",
     "tests/core": "SymbolTable SymbolTable.get SymbolTable.from_str SymbolTable.from_file SymbolTable.to_file",
     "tests/graphs": "Lexicon.from_file Lexicon.from_sentencepiece",
     "tests/ragged_tensors": "from_arrow from_awkward from_nested from_sparse_csr RaggedTensor.to_arrow "
@@ -212,7 +214,9 @@ COVERED_ELSEWHERE = {
     ),
 }
 # Results and constants, which callers do not construct.
-RECORDS = "Alignment DecoderStream Decoding DeterminizeWeightPushingType Hypothesis NgramModel PartialResult Span"
+RECORDS = (
+    "Alignment DecoderStream Decoding DeterminizeWeightPushingType Hypothesis NgramModel PartialResult Perplexity Span"
+)
 VIEWS = ("RaggedArc", "Sorted", "Structure", "TransducerLosses")  # Results whose methods only read what was checked.
 
 

@@ -107,12 +107,12 @@ def spelling_checker(sentences):
     return [sum(-5.0 if word in dictionary else -30.0 for word in sentence.split()) for sentence in sentences]
 
 
-rescored = decoding.rescored(spelling_checker, nbest=4).nbest(4)
+rescored = decoding.rescored(spelling_checker, nbest=20).nbest(4)
 for each in rescored:
     print(f"{each.score:6.1f} {each.am_score:9.1f} {each.lm_score:6.1f}  {each.text}")
 
-by_hand = sorted(decoding.nbest(4), key=lambda each: -each.am_score - 0.7 * spelling_checker([each.text])[0])
-assert [each.text for each in rescored] == [each.text for each in by_hand]
+by_hand = sorted(decoding.nbest(20), key=lambda each: -each.am_score - 0.7 * spelling_checker([each.text])[0])
+assert [each.text for each in rescored] == [each.text for each in by_hand[:4]]
 
 # %% [markdown]
 # ## Align

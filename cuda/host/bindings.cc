@@ -26,25 +26,9 @@ namespace py = pybind11;
 namespace fsa::host {
 namespace {
 
-struct Batch {
-  Ints state_splits, arc_splits, dests, labels;
-  std::optional<Doubles> scores;
-
-  int size() const { return int(state_splits.size()) - 1; }
-  Automaton operator[](int fsa) const {
-    const int* const states = state_splits.data() + fsa;
-    return {states[1] - states[0], arc_splits.data() + states[0], dests.data(), labels.data(),
-            scores ? scores->data() : nullptr};
-  }
-};
-
 using host::give;
 
 py::tuple give(Rows& rows) { return py::make_tuple(give(rows.splits), give(rows.values)); }
-
-py::tuple give(Builder& out) {
-  return py::make_tuple(give(out.state_splits), give(out.arc_splits), give(out.dests), give(out.labels));
-}
 
 py::tuple intersect(const Batch& a, const Batch& b, const std::vector<std::pair<int, int>>& pairs,
                     std::optional<int> backoff_label, int64_t max_arcs) {
@@ -172,7 +156,7 @@ void bind_decoding_graphs(py::module_& module) {
   py::class_<Speller>(module, "Speller").def(py::init<IntList, IntList, IntList, int, bool, bool, int, float, float>());
   py::class_<PhraseTree>(module, "PhraseTree")
       .def(py::init<decltype(PhraseTree::children), FloatList, FloatList, IntList, IntList>());
-  py::class_<WordLatticeLimits>(module, "WordLatticeLimits").def(py::init<double, int64_t, int64_t, int>());
+  py::class_<WordLatticeLimits>(module, "WordLatticeLimits").def(py::init<double, int64_t, int64_t, int, int>());
   module.attr("NO_TOKEN") = kNone;
   module.def("word_lattices", &word_lattices);
   module.def("decoding_graph", &decoding_graph);

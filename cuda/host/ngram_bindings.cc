@@ -1,17 +1,55 @@
-// Building language models, for Python. The GIL is released for the work.
+// Building language models, and applying them on the host, for Python. The GIL is released for the work.
 #include <pybind11/stl.h>
 
 #include "host/arpa.h"
 #include "host/arrays.h"
+#include "host/entropy_pruning.h"
+#include "host/kneser_ney.h"
+#include "host/ngram_text.h"
+#include "host/with_histories.h"
 #include "without_gil.h"
+#include "words/ngram_hashes.h"
 
 namespace fsa::host {
 namespace {
 
-py::tuple finish(TrieBuilder& trie) {
-  without_gil([&] { trie.finish(); });
+template <class T>
+Span<const T> span_of(py::handle array) {
+  using Array = py::array_t<T, py::array::c_style>;
+  if (!py::isinstance<Array>(array)) throw py::type_error("an array of the model has the wrong type");
+  const auto typed = py::reinterpret_borrow<Array>(array);
+  return {typed.data(), typed.size()};
+}
+
+// A model comes as a dict of its fields, which must outlive the view.
+NgramTrie trie_of(const py::dict& model) {
+  return {span_of<int>(model["splits"]), span_of<int>(model["words"]), span_of<float>(model["scores"]),
+          span_of<float>(model["backoffs"]), span_of<int>(model["suffixes"]), model["order"].cast<int>(),
+          model["num_words"].cast<int>(), model["start_word"].cast<int>()};
+}
+
+NgramHashes hashes_of(const py::dict& model) {
+  const Span<const int64_t> tables = span_of<int64_t>(model["tables"]);
+  return {span_of<int>(model["cells"]), {reinterpret_cast<const int64*>(tables.data), tables.size()},
+          model["order"].cast<int>(), model["num_words"].cast<int>(), model["num_weights"].cast<int>(),
+          model["max_probes"].cast<int>(), model["start_word"].cast<int>()};
+}
+
+Progress progress_of(const py::function& advance) {
+  return [&advance](double share) {
+    const py::gil_scoped_acquire held;
+    advance(share);
+  };
+}
+
+py::tuple give_trie(TrieArrays& trie) {
   return py::make_tuple(give(trie.splits), give(trie.words), give(trie.scores), give(trie.backoffs),
                         give(trie.suffixes), trie.starts);
+}
+
+py::tuple finish(TrieBuilder& trie) {
+  without_gil([&] { trie.finish(); });
+  return give_trie(trie);
 }
 
 void add_ngrams(TrieBuilder& trie, const Ints& words, const Floats& scores, const Floats& backoffs) {
@@ -21,20 +59,42 @@ void add_ngrams(TrieBuilder& trie, const Ints& words, const Floats& scores, cons
   });
 }
 
-template <class T>
-Span<const T> span_of(const py::array_t<T, py::array::c_style>& array) { return {array.data(), array.size()}; }
-
-bool is_sound_trie(const Ints& splits, const Ints& words, const Floats& scores, const Floats& backoffs,
-                   const Ints& suffixes, const std::vector<int64>& starts) {
-  const NgramTrie trie{span_of(splits), span_of(words), span_of(scores), span_of(backoffs), span_of(suffixes),
-                       int(starts.size() - 2), int(starts[2] - 1), -1};
+bool is_sound_trie(const py::dict& model, const Starts& starts) {
+  const NgramTrie trie = trie_of(model);
   return without_gil([&] { return is_sound(trie, starts); });
 }
 
-}  // namespace
+py::tuple prune_trie(const py::dict& model, const Starts& starts, int end_word, double threshold, const py::function& advance) {
+  const Progress progress = progress_of(advance);
+  const NgramTrie trie = trie_of(model);
+  TrieArrays kept = without_gil([&] { return EntropyPruning(trie, starts, end_word).pruned(threshold, progress); });
+  return give_trie(kept);
+}
 
-void bind_ngrams(py::module_& module) {
-  module.def("is_sound_trie", &is_sound_trie);
+py::tuple kneser_ney(Corpus& corpus, int num_words, const std::vector<int>& thresholds, const py::function& advance) {
+  const Progress progress = progress_of(advance);
+  KneserNey estimator;
+  TrieArrays trie = without_gil([&] {
+    NgramCounts counts(std::move(corpus.text), num_words, int(thresholds.size()), progress);
+    return estimator.estimate(std::move(counts), thresholds);
+  });
+  return py::make_tuple(give_trie(trie), estimator.kept_words, estimator.fallbacks);
+}
+
+py::bytes arpa_lines(const ArpaWriter& writer, const py::dict& model, int length, int64 begin, int64 end) {
+  const NgramTrie trie = trie_of(model);
+  return without_gil([&] { return writer.lines(trie, length, begin, end); });
+}
+
+py::tuple with_histories(const Batch& fsa, const Ints& words, const py::dict& model, int64_t max_arcs) {
+  const auto split = [&](const auto& view) {
+    return without_gil([&] { return WithHistories(fsa[0], words.data(), view, max_arcs); });
+  };
+  WithHistories result = model.contains("cells") ? split(hashes_of(model)) : split(trie_of(model));
+  return py::make_tuple(give(result.out), give(result.arc_map), give(result.scores));
+}
+
+void bind_builders(py::module_& module) {
   py::class_<TrieBuilder>(module, "TrieBuilder")
       .def(py::init())
       .def("begin_order", [](TrieBuilder& trie) { without_gil([&] { trie.begin_order(); }); })
@@ -49,6 +109,29 @@ void bind_ngrams(py::module_& module) {
       .def_property_readonly("first_repeat", [](const ArpaParser& arpa) { return arpa.trie.first_repeat; })
       .def_readonly("declared_counts", &ArpaParser::declared_counts)
       .def_readonly("counts", &ArpaParser::counts);
+  py::class_<Corpus>(module, "Corpus")
+      .def(py::init())
+      .def("read", [](Corpus& corpus, std::string_view lines) { without_gil([&] { corpus.read(lines); }); })
+      .def("spell", [](Corpus& corpus, const Corpus::Spellings& spellings) { without_gil([&] { corpus.spell(spellings); }); })
+      .def("take_text", [](Corpus& corpus) { return give(corpus.text); })
+      .def_property_readonly("vocabulary", [](const Corpus& corpus) { return corpus.vocabulary.words(); })
+      .def_readonly("num_sentences", &Corpus::num_sentences);
+}
+
+}  // namespace
+
+void bind_ngrams(py::module_& module) {
+  bind_builders(module);
+  py::class_<ArpaWriter>(module, "ArpaWriter").def(py::init<std::vector<std::string>>()).def("lines", &arpa_lines);
+  module.attr("MAX_NGRAM_ORDER") = kMaxOrder;
+  module.attr("READS_NO_WORD") = kReadsNoWord;
+  module.def("is_sound_trie", &is_sound_trie);
+  module.def("prune_trie", &prune_trie);
+  module.def("kneser_ney", &kneser_ney);
+  module.def("with_histories", &with_histories);
+  module.def("transducer_lines", [](const Ints& rows, const Floats& costs) {
+    return py::bytes(transducer_lines(span_of<int>(rows), span_of<float>(costs)));
+  });
 }
 
 }  // namespace fsa::host

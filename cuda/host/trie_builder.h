@@ -2,55 +2,23 @@
 // itself it needs four bytes for each n-gram of the open order.
 #pragma once
 
-#include <cmath>
 #include <numeric>
-#include <vector>
 
-#include "host/buffer.h"
-#include "words/ngram_trie.h"
+#include "host/trie_arrays.h"
 
 namespace fsa::host {
 
-template <class T>
-using NodeArray = Buffer<T, unsigned>;
-
-template <class T>
-Span<const T> span_of(const NodeArray<T>& array) { return {array.data(), array.size()}; }
-
-// Whether a trie whose arrays have the right sizes could have been built.
-inline bool is_sound(const NgramTrie& trie, const std::vector<int64>& starts) {
-  for (int length = 0; length < trie.order; ++length) {
-    if (trie.splits[starts[length]] != starts[length + 1]) return false;
-    for (int64 node = starts[length]; node < starts[length + 1]; ++node) {
-      if (node % 65536 == 0) interruption_point();
-      const int64 begin = trie.splits[node], end = trie.splits[node + 1];
-      if (begin > end || end > starts[length + 2] || !(trie.backoffs[node] <= kLargestLog)) return false;
-      if (unsigned(trie.suffixes[node]) >= larger<int64>(starts[length], 1)) return false;
-      for (int64 child = begin; child < end; ++child)
-        if (!trie.has(trie.words[child]) || (child > begin && trie.words[child] <= trie.words[child - 1]) ||
-            !(trie.scores[child] <= kLargestLog))
-          return false;
-    }
-  }
-  return trie.words[0] == -1 && trie.splits[starts[trie.order]] == starts.back();
-}
-
-class TrieBuilder {
+// Its `starts` are those of the orders that are closed.
+class TrieBuilder : public TrieArrays {
  public:
-  NodeArray<int> splits, words, suffixes;
-  NodeArray<float> scores, backoffs;
-  std::vector<int64> starts{0, 1};  // [order + 1] -> its first node, for the orders that are closed
   std::vector<int64> repeats;  // [order - 1] -> how many n-grams were dropped for repeating an earlier one
   std::vector<int> first_repeat;  // Its words.
-
-  TrieBuilder() { words.push(-1), scores.push(0); }
 
   int order() const { return int(repeats.size()); }
 
   void begin_order() {
-    if (order() == kMaxOrder) throw std::invalid_argument("the order is over " + std::to_string(kMaxOrder));
     if (order()) close_order();
-    if (words.size() >= kMaxElements) throw std::invalid_argument("the model has 2^31 histories or more");
+    check_room();
     splits.resize(words.size() + 1, words.size());
     backoffs.resize(words.size(), 0);
     repeats.push_back(0);
@@ -72,7 +40,7 @@ class TrieBuilder {
   }
 
  private:
-  static constexpr int kMaxOrder = 255, kBatch = 64;
+  static constexpr int kBatch = 64;
 
   struct Ngrams {
     std::vector<int> words;  // [n-gram][position]
@@ -91,11 +59,6 @@ class TrieBuilder {
 
     bool operator<(const Node& other) const { return parent != other.parent ? parent < other.parent : word < other.word; }
   };
-
-  NgramTrie trie() const {
-    const int num_words = starts.size() > 2 ? int(starts[2] - 1) : 0;
-    return {span_of(splits), span_of(words), span_of(scores), span_of(backoffs), span_of(suffixes), order(), num_words, -1};
-  }
 
   // For each of up to kBatch n-grams, the node of its first `length` words, or -1. The binary searches run in step,
   // so that their cache misses overlap.
@@ -267,21 +230,6 @@ class TrieBuilder {
     merge(backoffs, [&](int64 i) { return fresh[i].backoff; });
     if (length < order()) merge(splits, [&](int64 i) { return splits[places[i] + i + 1]; });  // An empty row.
     for (size_t later = length + 1; later < starts.size(); ++later) starts[later] += count;
-  }
-
-  // A history's suffix is where its last word leads from its parent's suffix, which is shorter and so is linked.
-  void link() {
-    suffixes.resize(backoffs.size(), 0);
-    const NgramTrie model = trie();
-    for (int parent = 1; parent < starts[order() - 1]; ++parent) {
-      if (parent % 1024 == 0) interruption_point();
-      const NgramTrie::Children row = model.children(parent);
-      for (int64 node = row.begin; node < row.end; ++node) {
-        const Advanced<int> shorter = model.advance(suffixes[parent], words[node]);
-        suffixes[node] = shorter.state;
-        if (std::isnan(scores[node])) scores[node] = backoffs[parent] + shorter.score;
-      }
-    }
   }
 
   Ngrams waiting_, orphans_;  // Of the open order: those not yet looked up, and those whose prefix has no node.

@@ -1,11 +1,14 @@
 // From lattices with an arc for each frame to lattices with an arc for each word.
 //
 // A word state is a place where some word ends. Each place keeps a list of the word states from which an unfinished
-// word reaches it, with the best way from each. Only ways on a path within the beam are ever listed. Where even those
-// are many times the lattice's size, as when a network is unsure of everything, a place keeps only its best few.
+// word reaches it, with the best way from each; within a spelled word, with that of each of the best few spellings, since
+// another language model may know one of them. Only ways on a path within the beam are ever listed. Where even those
+// are many times the lattice's size, as when a network is unsure of everything, one spelling is kept, and if that is
+// not enough, a place keeps only its best few ways.
 #pragma once
 
 #include <cmath>
+#include <tuple>
 #include <vector>
 
 #include "fsa/word_rules.h"
@@ -24,6 +27,7 @@ struct WordLatticeLimits {
   double beam;
   int64_t free_work, work_per_link;  // The ways that may be tried: so many, and so many more for each link.
   int narrowed_ways;  // What a place keeps once that is spent.
+  int spellings;  // What a place keeps from each word state, of a word that is being spelled.
 };
 
 class WordLattices {
@@ -48,8 +52,9 @@ class WordLattices {
     if (frames.num_states > 0) {
       make_links(frames);
       find_best_endings(frames.final_state());
-      if (!list_words(limits_.free_work + limits_.work_per_link * int64_t(links_.size()), kMaxInt)) {
-        list_words(INT64_MAX, limits_.narrowed_ways);
+      const int64_t work = limits_.free_work + limits_.work_per_link * int64_t(links_.size());
+      if (!list_words(work, limits_.spellings, kMaxInt) && !list_words(work, 1, kMaxInt)) {
+        list_words(INT64_MAX, 1, limits_.narrowed_ways);
         ++num_narrowed;
       }
       write(frames);
@@ -79,6 +84,7 @@ class WordLattices {
   struct Way {
     int origin, previous, link;
     double score;  // From the start of the utterance.
+    uint64_t spelling = 0;  // A hash of its pieces, if it has any.
   };
 
   struct Word { int dest, way; };
@@ -144,27 +150,29 @@ class WordLattices {
   }
 
   // Lists every word, with its way, unless that takes more than `work`.
-  bool list_words(int64_t work, int most_ways) {
+  bool list_words(int64_t work, int most_spellings, int most_ways) {
     constexpr double kRounding = 1e-10;  // Relative. Sums add a path's scores in different orders.
     const double best = places_[0].to_end, floor = best - limits_.beam - kRounding * (std::abs(best) + 1e3);
     std::vector<int> way_from(places_.size(), 0);  // [origin] its way to the current place, if it has one yet
-    std::vector<Way> endings;
+    std::vector<Way> endings, spelled;
     ways_.clear(), words_.clear();
     for (int dest : order_) {
       interruption_point();
       Place& place = places_[dest];
       const int begin = int(ways_.size());
       double best_ending = dest == 0 ? 0 : -INFINITY;
-      endings.clear();
+      endings.clear(), spelled.clear();
       for (int link = place.first_entering; link >= 0; link = links_[link].next_entering) {
         const Range earlier = places_[links_[link].source].ways;
         if ((work -= earlier.size()) < 0) return false;
         for (int previous = earlier.begin; previous < earlier.end; ++previous) {
-          const Way way{ways_[previous].origin, previous, link, ways_[previous].score + links_[link].score};
+          const Way way = extended_way(previous, link);
           if (way.score + place.to_end < floor) continue;
           if (ends_word(links_[link])) {
             endings.push_back(way);
             best_ending = std::max(best_ending, way.score);
+          } else if (way.spelling) {
+            spelled.push_back(way);
           } else if (int& rival = way_from[way.origin]; is_listed(rival, begin, way.origin)) {
             if (way.score >= ways_[rival].score) ways_[rival] = way;  // Ties go to the earlier link, met later.
           } else {
@@ -173,6 +181,7 @@ class WordLattices {
           }
         }
       }
+      list_best_spellings(spelled, most_spellings);
       if (best_ending > -INFINITY) ways_.push_back({dest, -1, -1, best_ending});
       keep_best(begin, most_ways);
       place.ways = {begin, int(ways_.size())};
@@ -184,6 +193,28 @@ class WordLattices {
       }
     }
     return true;
+  }
+
+  Way extended_way(int previous, int link) const {
+    const Way& way = ways_[previous];
+    const int output = links_[link].output;
+    const uint64_t spelling = output >= rules_.first_piece ? mix(way.spelling, output) | 1 : way.spelling;
+    return {way.origin, previous, link, way.score + links_[link].score, spelling};
+  }
+
+  // From each origin, the best way of each of its best few spellings.
+  void list_best_spellings(std::vector<Way>& candidates, int most) {
+    std::sort(candidates.begin(), candidates.end(), [](const Way& a, const Way& b) {
+      return std::tie(a.origin, b.score, a.link, a.previous) < std::tie(b.origin, a.score, b.link, b.previous);
+    });
+    size_t first = 0;  // The origin's first way.
+    for (size_t i = 0; i < candidates.size(); ++i) {
+      const Way& way = candidates[i];
+      if (i == 0 || way.origin != candidates[i - 1].origin) first = ways_.size();
+      const auto is_alike = [&](const Way& other) { return other.spelling == way.spelling; };
+      if (int(ways_.size() - first) < most && std::none_of(ways_.begin() + first, ways_.end(), is_alike))
+        ways_.push_back(way);
+    }
   }
 
   bool is_listed(int way, int begin, int origin) const {

@@ -73,7 +73,9 @@ def vocabulary_options(args: argparse.Namespace, lexicon: Lexicon) -> dict[str, 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_lexicon_arguments(parser)
     parser.add_argument(
-        "--lm", metavar="FILE", help="an ARPA language model, plain or gzipped (default: none, for greedy decoding)"
+        "--lm",
+        metavar="FILE",
+        help="a language model: ARPA, a KenLM trie, or ours (default: none, for greedy decoding)",
     )
     add_vocabulary_arguments(parser)
     parser.add_argument("-o", "--output", required=True, metavar="FILE", help="the graph file to write")

@@ -6,7 +6,7 @@ import sys
 import warnings
 from collections.abc import Sequence
 
-from fsa.cli import align, compile, convert, decode, demo, draw, info, transcribe
+from fsa.cli import align, compile, convert, decode, demo, draw, info, lm, transcribe
 from fsa.cli.batch_job import Skipped
 from fsa.core.progress import say
 
@@ -16,6 +16,7 @@ _COMMANDS = {
     "align": align,
     "transcribe": transcribe,
     "demo": demo,
+    "lm": lm,
     "info": info,
     "draw": draw,
     "convert": convert,

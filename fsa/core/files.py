@@ -12,7 +12,7 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from io import BufferedReader
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import Any, BinaryIO, cast
 
 from fsa.core.progress import fraction_bar
 
@@ -25,6 +25,10 @@ COMPRESSIONS: dict[str, tuple[str, bytes, Any]] = {
     ".bz2": ("bzip2", rb"BZh[1-9]1AY&SY", bz2),
     ".xz": ("xz", rb"\xfd7zXZ\x00", lzma),
 }
+
+
+class NoSuchFile(FileNotFoundError, ValueError):
+    """A string that names no file may as well be a wrong value, such as tokens run together."""
 
 
 @contextmanager
@@ -167,3 +171,15 @@ def atomic_write(path: FilePath) -> Iterator[BinaryIO]:
         raise
     finally:
         partial.unlink(missing_ok=True)
+
+
+@contextmanager
+def compressed_write(path: FilePath) -> Iterator[BinaryIO]:
+    """`atomic_write`, compressed if the name's ending asks for that."""
+    with atomic_write(path) as file, ExitStack() as stack:
+        suffix = Path(path).suffix.lower()
+        if suffix == ".gz":  # By default it is slow, and stores the time and the name of the partial file.
+            file = stack.enter_context(cast(BinaryIO, gzip.GzipFile("", "wb", 6, file, mtime=0)))
+        elif suffix in COMPRESSIONS:
+            file = stack.enter_context(COMPRESSIONS[suffix][2].open(file, "wb"))
+        yield file

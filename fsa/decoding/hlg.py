@@ -23,7 +23,7 @@ from fsa.decoding.word_parts import (
 )
 from fsa.words.grammar import grammar_fsa
 from fsa.words.lexicon import Lexicon, checked_cost
-from fsa.words.ngrams import NgramModel, read_arpa
+from fsa.words.ngrams import NgramModel, load_lm
 from fsa.words.tokens import Tokens, read_tokens
 from fsa.words.vocabulary import UNKNOWN_COST, UNKNOWN_TOKEN_COST
 from ragged import _native
@@ -74,7 +74,7 @@ def compile_hlg(
             words = [] if is_open else [word for word in given.words if word not in NEVER_WORDS]
             grammar = label_loop(len(words), torch.device("cpu"))
         else:
-            lm = lm if isinstance(lm, NgramModel) else read_arpa(lm)
+            lm = lm if isinstance(lm, NgramModel) else load_lm(lm)
             begin("building G")
             spelled, is_open = given if given.words else given._spelling(lm.vocabulary), open_vocabulary
             words = _shared_words(spelled, lm)

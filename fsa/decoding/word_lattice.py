@@ -28,9 +28,11 @@ from ragged.indexes import count_up, gather, ranges, splits_from_sizes
 from ragged.ops.reduce import sum_rows
 
 # As in WordLatticeLimits of cuda/host/word_lattice.h. Speech needs less than 3 for each link.
-FREE_WORK, WORK_PER_LINK, NARROWED_WAYS = 200_000, 12, 4
+FREE_WORK, WORK_PER_LINK, NARROWED_WAYS, SPELLINGS = 200_000, 12, 4, 8
 # Below 1, since a network's frames are not independent, and paths' scores overstate its certainty.
 POSTERIOR_SCALE = 0.5
+# Further, for a word's other spellings, since a confidence also takes the doubt about its letters from its tokens.
+SPELLING_SCALE = 1.0
 
 
 class FrameTree(NamedTuple):
@@ -134,7 +136,8 @@ class WordLattice:
     def posteriors(self, words: Sequence[Sequence[str]], frames: Sequence[np.ndarray]) -> list[Tensor]:
         """[lattice][word] the share of the paths that have the word at its frame. Each lattice's frames ascend."""
         fsa, sizes = self.fsa, list(map(len, words))
-        flattened = assemble(fsa._structure, fsa.labels, {"scores": fsa.scores.detach() * POSTERIOR_SCALE}, {})
+        scores = POSTERIOR_SCALE * fsa.scores.detach() - SPELLING_SCALE * _spelling_deficits(fsa)
+        flattened = assemble(fsa._structure, fsa.labels, {"scores": scores}, {})
         shares = flattened.get_arc_post(use_double_scores=True, log_semiring=True).exp()
         # Times across the batch have the lattice's number in their high bits.
         times = torch.from_numpy(np.concatenate([(i << 32) + own.astype(np.int64) for i, own in enumerate(frames)]))
@@ -185,7 +188,7 @@ def word_lattices(frames: FrameLattices, rules: WordRules, beam: float, lm_scale
         rules.roles.tolist(),
         vocabulary.unknown_word,
         vocabulary.first_piece,
-        _native.WordLatticeLimits(beam, FREE_WORK, WORK_PER_LINK, NARROWED_WAYS),
+        _native.WordLatticeLimits(beam, FREE_WORK, WORK_PER_LINK, NARROWED_WAYS, SPELLINGS),
     )
     if built.pop("num_narrowed"):
         message = "the network is unsure of so much that a word lattice keeps only the likeliest starts of each word"
@@ -225,10 +228,22 @@ def _named(labels: Tensor, spellings: Tensor, texts: list[str], vocabulary: Voca
     return labels.where(spellings < 0, spelled), table
 
 
+def _pairs_of_states(lattices: Fsa) -> Tensor:
+    """[arc] a number that is equal for arcs between the same two states."""
+    return lattices._structure.sources().long() << 32 | lattices._structure.dests
+
+
+def _spelling_deficits(lattices: Fsa) -> Tensor:
+    """[arc] how far a spelled word falls below the best spelling between the same two states, and else 0."""
+    arcs, scores = lattices.spelled_tokens.nonzero().flatten(), lattices.scores.detach()
+    own, pairs = scores[arcs], _pairs_of_states(lattices)[arcs].unique(return_inverse=True)[1]
+    best = own.scatter_reduce(0, pairs, own, "amax", include_self=False)
+    return torch.zeros_like(scores).index_copy_(0, arcs, (best[pairs] - own).nan_to_num_(0))
+
+
 def _without_repeats(lattices: Fsa) -> Fsa:
     """Keep a word's best arc between two states. Posteriors would count the others, such as a boosted word's copy."""
-    ends = lattices._structure.sources().long() << 32 | lattices._structure.dests
-    keys = ends.unique(return_inverse=True)[1] << 32 | (lattices.labels + 1)
+    keys = _pairs_of_states(lattices).unique(return_inverse=True)[1] << 32 | (lattices.labels + 1)
     order = lattices.scores.argsort(descending=True, stable=True)
     keys, by_key = keys[order].sort(stable=True)
     keep = torch.ones_like(keys, dtype=torch.bool)

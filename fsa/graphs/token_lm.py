@@ -7,15 +7,14 @@ from collections import defaultdict
 import torch
 
 from fsa.algorithms.arc_sort import arc_sort
-from fsa.algorithms.connect import connect
-from fsa.algorithms.intersect import intersect
+from fsa.core.budget import arc_budget
 from fsa.core.columns import from_columns
 from fsa.core.fsa import Fsa
 from fsa.graphs.token_sequences import spelled
 from fsa.graphs.topology import Topology
-from fsa.words.grammar import grammar_fsa
+from fsa.words.histories import split_by_history
 from fsa.words.lexicon import Lexicon
-from fsa.words.ngrams import NgramModel
+from fsa.words.ngrams import SENTENCE_END, SENTENCE_START, NgramModel
 from fsa.words.tokens import Alphabet, Tokens, label_names, read_tokens
 from fsa.words.transcripts import Spellings, Transcripts
 from ragged.launch import eager
@@ -89,11 +88,13 @@ def token_lm(lm: NgramModel, tokens: Tokens, *, blank: int | str | None = None) 
     tokens = read_tokens(tokens)
     if blank := Alphabet(tokens, blank, None).blank:
         tokens = label_names(tokens, blank)
-    grammar = grammar_fsa(lm, tokens)
-    labels = grammar.labels[grammar.labels != 0].unique()
-    if not (labels > 0).any():
+    named = (name for name in tokens._sym2id if name in lm._ids and name not in (SENTENCE_START, SENTENCE_END))
+    words = {tokens[name]: lm._ids[name] for name in named if tokens[name]}
+    if not words:
         raise ValueError("no word of lm is among the tokens")
+    labels = torch.tensor([*sorted(words), -1], dtype=torch.int32, device="cpu")
     any_sentence = from_columns(2, torch.zeros_like(labels), labels == -1, labels, {})
-    acceptor = connect(intersect(any_sentence, grammar, backoff_label=0))
+    acceptor, scores = split_by_history(any_sentence, lm, words, arc_budget(None))
+    acceptor.scores = scores
     acceptor.labels_sym = tokens
     return arc_sort(acceptor)

@@ -1,15 +1,27 @@
 """A back-off language model as an automaton."""
 
+import warnings
+from pathlib import Path
+
 import torch
 from torch import Tensor
 
 from fsa.algorithms.arc_sort import arc_sort
 from fsa.core.columns import from_columns
+from fsa.core.files import FilePath, compressed_write
 from fsa.core.fsa import Fsa
+from fsa.core.progress import fraction_bar
 from fsa.core.symbols import SymbolTable
+from fsa.io.openfst import write_openfst
 from fsa.words.ngrams import SENTENCE_END, SENTENCE_START, NgramModel
+from fsa.words.ngrams.model import UNKNOWN
+from ragged import _native
 from ragged.indexes import MAX_ELEMENTS, count_up, inverse, true_positions
 from ragged.launch import eager
+
+DISAMBIGUATION_SYMBOL = "#0"
+
+_LINES_IN_A_BLOCK = 1 << 18
 
 
 class _Tree:
@@ -83,3 +95,48 @@ def grammar_fsa(lm: NgramModel, words: SymbolTable, backoff_label: int = 0) -> F
     )
     grammar.labels_sym = words
     return arc_sort(grammar)
+
+
+@eager
+def save_grammar(
+    lm: NgramModel,
+    path: FilePath,
+    words: SymbolTable,
+    *,
+    disambig_symbol: str = DISAMBIGUATION_SYMBOL,
+    progress: bool = False,
+) -> None:
+    """Write `lm` to `path` as the G of Kaldi's and icefall's recipes: OpenFst text, or binary if the name ends in .fst.
+
+    It is the `grammar_fsa` over the ids in `words`, as a transducer whose back-off arcs read `disambig_symbol` and
+    write nothing. Words that the table lacks are left out, with a warning. With `progress`, a slow write shows a bar.
+    """
+    if disambig_symbol not in words:
+        raise ValueError(f"the words lack {disambig_symbol!r}, the disambiguation symbol for backing off")
+    if disambig_symbol in lm._ids:
+        raise ValueError(f"the disambiguation symbol {disambig_symbol!r} is a word of the model")
+    _check_shared_words(lm, words)
+    backoff_label = words[disambig_symbol]
+    with fraction_bar("writing", progress) as bar:
+        grammar = grammar_fsa(lm, words, backoff_label)
+        bar.update(0.5)
+        del grammar.labels_sym
+        grammar.aux_labels = grammar.labels.masked_fill(grammar.labels == backoff_label, 0)
+        if Path(path).suffix.lower() == ".fst":
+            write_openfst(grammar, path)
+            return
+        dests = grammar._structure.dests.masked_fill(grammar.labels == -1, -1)
+        columns = grammar._structure.sources(), dests, grammar.labels, grammar.aux_labels, grammar.scores
+        with compressed_write(path) as file:
+            for *fields, scores in zip(*(column.split(_LINES_IN_A_BLOCK) for column in columns)):
+                file.write(_native.transducer_lines(torch.stack(fields, 1).numpy(), (-scores).numpy()))
+                bar.update(0.5 * len(scores) / grammar.num_arcs)
+
+
+def _check_shared_words(lm: NgramModel, words: SymbolTable) -> None:
+    wanted = [word for word in lm.vocabulary if word not in (SENTENCE_START, SENTENCE_END)]
+    if missing := [word for word in wanted if not words._sym2id.get(word)]:
+        examples = ", ".join(map(repr, missing[:3]))
+        if all(word.lower() == UNKNOWN for word in set(wanted).difference(missing)):
+            raise ValueError(f"the words include none of the model's, such as {examples}")
+        warnings.warn(f"left out {len(missing)} of the model's {len(wanted)} words, such as {examples}", stacklevel=1)

@@ -8,7 +8,7 @@ import re
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from fsa.core.files import FilePath, naming, read_text
+from fsa.core.files import FilePath, NoSuchFile, naming, read_text
 from fsa.core.symbols import SymbolTable
 from fsa.words.case import CASES, case_of
 from ragged.arguments import checked
@@ -22,10 +22,6 @@ _SPECIAL = re.compile(r"<[^<>]+>|\[[^\[\]]+\]|#[0-9]+")
 
 
 Tokens = SymbolTable | FilePath | Mapping[str, int] | Mapping[int, str] | Sequence[str]
-
-
-class _NoSuchFile(FileNotFoundError, ValueError):
-    """A string that names no file may as well be a wrong value, such as the tokens run together."""
 
 
 @checked
@@ -45,7 +41,7 @@ def read_tokens(path: Tokens) -> SymbolTable:
     try:
         text = read_text(path)
     except FileNotFoundError as error:
-        raise _NoSuchFile(error.errno, error.strerror, error.filename) from None
+        raise NoSuchFile(error.errno, error.strerror, error.filename) from None
     with naming(path):
         return _with_a_token(_from_json(text) if re.match(r'\s*\{\s*["}]', text) else SymbolTable.from_str(text))
 
@@ -82,7 +78,7 @@ def _from_pairs(pairs: list[tuple[str, Any]]) -> SymbolTable:
         if names.setdefault(index, name) != name:
             raise ValueError(f"{names[index]!r} and {name!r} both have the id {index}")
         if ids.setdefault(name, index) != index:
-            raise ValueError(f"{name!r} has both the ids {ids[name]} and {index}")
+            raise ValueError(f"the token {name!r} has both the ids {ids[name]} and {index}")
     return SymbolTable(names)
 
 

@@ -78,8 +78,11 @@ def test_an_open_vocabulary_beats_greedy_decoding(speech, tmp_path, capsys):
         main(["compile", "--tokens", str(speech / "tokens.txt"), "--lm", str(speech / "en-20k.arpa.gz"), "-o", graph])
         == 0
     )
-    assert main(["decode", "--graph", graph, "--text", str(speech / "text"), str(speech / "emissions.npz")]) == 0
-    assert float(re.search(r"WER ([\d.]+)", capsys.readouterr().err)[1]) <= 11.0
+    command = ["decode", "--graph", graph, "--text", str(speech / "text"), str(speech / "emissions.npz")]
+    assert main(command) == main([*command, "--rescore", str(speech / "en-72k.arpa.gz")]) == 0
+    decoded, rescored = map(float, re.findall(r"WER ([\d.]+)", capsys.readouterr().err))
+    assert decoded <= 11.0
+    assert rescored <= 10.43 + 0.2  # Decoding with that model gives 10.43.
 
 
 def test_a_real_lattice_rescored_has_the_larger_models_scores(speech, graph_file):

@@ -157,11 +157,27 @@ def test_rescoring_gives_the_scores_of_true_back_off(graph_of, model, nbest):
 def test_a_word_that_the_new_model_lacks_backs_off_and_pays_for_its_spelling(graph_of, model):
     graph = graph_of(open_vocabulary=True, unknown_cost=3, unknown_token_cost=0.5)
     (decoding,) = fsa.Decoder(graph)([spoken("a|cc_cb|", TABLE)])
-    with_unknown = LARGER.replace("zoo", "<unk>")
-    for arpa, entry in ((LARGER, 3 - 1.3 * math.log(10)), (with_unknown, 0)):
-        expected = math.log(10) * log10_score(with_unknown, ["a", "<unk>"]) - entry - 3 * 0.5
+    with_unknown = LARGER.replace("zoo", "<unk>")  # As in decoding, its probability plays no part.
+    expected = math.log(10) * (log10_score(with_unknown, ["a", "<unk>"]) + 1.3) - 3 - 3 * 0.5
+    for arpa in (LARGER, with_unknown):
         best = decoding.rescored(model(arpa)).best
         assert (best.text, best.lm_score) == ("a ccb", pytest.approx(expected, abs=1e-4))
+
+
+def test_rescoring_finds_a_word_that_was_not_the_best_spelling(graph_of, model):
+    frames = torch.logaddexp(spoken("a|bc|", TABLE), spoken("a|ba|", TABLE) - 1).log_softmax(-1)
+    (decoding,) = fsa.Decoder(graph_of(open_vocabulary=True, unknown_token_cost=1.5))([frames])
+    assert [each.text for each in decoding.nbest(2)] == ["a bc", "a ba"]
+    assert decoding.rescored(model(LARGER)).text == "a ba"
+
+
+@pytest.mark.parametrize("name", ["version-1.lm", "probing.bin"])
+def test_rescoring_asks_the_model_where_it_lies(graph_of, name):
+    lm = fsa.load_lm(Path(__file__).parents[1] / "formats" / "lm" / name)
+    (decoding,) = fsa.Decoder(graph_of(), lattice_beam=20)(random_frames(0, 1, 14, 5))
+    found = [each for each in decoding.rescored(lm).nbest(300) if set(each.words) <= set(lm.vocabulary)]
+    assert len(found) > 10
+    assert [each.lm_score for each in found] == pytest.approx(lm.score(each.words for each in found).tolist(), abs=1e-4)
 
 
 def test_a_callers_scorer_reorders_the_list_and_keeps_the_times(graph_of):
@@ -237,7 +253,7 @@ def test_running_out_of_memory_is_not_taken_for_a_lattice_too_large(graph_of, mo
         raise MemoryError
 
     (decoding,) = fsa.Decoder(graph_of())([spoken("a|", TABLE)])
-    monkeypatch.setattr("ragged._native.intersect", exhausted)
+    monkeypatch.setattr("ragged._native.with_histories", exhausted)
     with pytest.raises(RuntimeError, match="out of memory"):
         decoding.rescored(model(ARPA))
 

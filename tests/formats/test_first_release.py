@@ -28,6 +28,12 @@ def scores(hypotheses):
     return [(each.text, round(each.score, 3), round(each.lm_score, 3)) for each in hypotheses]
 
 
+def assert_leads_with(decoding, hypotheses):
+    """Lattices now hold more spellings of a word, which may tie with these."""
+    assert [each[1:] for each in scores(decoding.nbest(3))] == [each[1:] for each in scores(hypotheses)]
+    assert set(scores(hypotheses)) <= set(scores(decoding.nbest(20)))
+
+
 def test_a_decoder_and_its_results_open_whole(stored):
     stored["decoder_stream"].feed(FRAMES[9:])
     streamed = stored["decoder_stream"].finish()
@@ -35,8 +41,8 @@ def test_a_decoder_and_its_results_open_whole(stored):
     for decoding in (stored["decoding"], stored["read_decoding"], stored["decoder"]([FRAMES])[0], streamed, again):
         assert (decoding.words, times(decoding.word_spans)) == (WORDS, times(stored["spans"]))
         assert times(decoding.token_spans) == times(stored["token_spans"])
-        assert scores(decoding.nbest(3)) == scores(stored["hypotheses"])
-        assert scores(decoding.rescored(stored["lm"]).nbest(3)) == scores(stored["rescored_hypotheses"])
+        assert_leads_with(decoding, stored["hypotheses"])
+        assert_leads_with(decoding.rescored(stored["lm"]), stored["rescored_hypotheses"])
     assert scores(stored["rescored"].nbest(3)) == scores(stored["rescored_hypotheses"])
 
 

@@ -1,10 +1,14 @@
 """Opening and saving a model, in whichever format."""
 
-from fsa.core.files import FilePath, atomic_write, opened
+from pathlib import Path
+
+from fsa.core.files import COMPRESSIONS, FilePath, compressed_write, opened
 from fsa.core.progress import fraction_bar
 from fsa.words.ngrams import arpa, kenlm, mapped
 from fsa.words.ngrams.model import NgramModel
 from ragged.launch import eager
+
+FORMATS = {"mapped": mapped.write_mapped, "arpa": arpa.write_arpa}
 
 
 @eager
@@ -24,8 +28,24 @@ def load_lm(path: FilePath, *, progress: bool = False) -> NgramModel:
         return arpa.parse_arpa(source)
 
 
+def format_of(path: FilePath, format: str | None) -> str:
+    if format is not None:
+        if format not in FORMATS:
+            raise ValueError(f"format must be {' or '.join(map(repr, FORMATS))}, not {format!r}")
+        return format
+    suffixes = [suffix.lower() for suffix in Path(path).suffixes]
+    if ".fst" in suffixes:
+        raise ValueError(f"{path}: the name is an automaton's, which needs a table of words (--words, or save_grammar)")
+    return "arpa" if {".arpa", *COMPRESSIONS}.intersection(suffixes[-1:]) else "mapped"
+
+
 @eager
-def save_lm(lm: NgramModel, path: FilePath, *, progress: bool = False) -> None:
-    """Write `lm` to `path`, whole or not at all. With `progress`, a slow write shows a bar on stderr."""
-    with atomic_write(path) as file, fraction_bar("writing", progress) as bar:
-        mapped.write_mapped(lm, file, bar.update)
+def save_lm(lm: NgramModel, path: FilePath, *, format: str | None = None, progress: bool = False) -> None:
+    """Write `lm` to `path`, whole or not at all. With `progress`, a slow write shows a bar on stderr.
+
+    `format` is "mapped", our own file, which `load_lm` opens at once, or "arpa". By default it is ARPA for a name that
+    ends in .arpa, or in .gz, .bz2 or .xz, which compress it.
+    """
+    write = FORMATS[format_of(path, format)]
+    with compressed_write(path) as file, fraction_bar("writing", progress) as bar:
+        write(lm, file, bar.update)

@@ -15,7 +15,7 @@ from typing import BinaryIO
 from fsa.core.files import FilePath, naming
 from fsa.words.ngrams.binary import Cursor
 from fsa.words.ngrams.model import NgramModel
-from fsa.words.ngrams.trie import ARRAYS, Trie
+from fsa.words.ngrams.trie import ARRAYS, Trie, array_sizes
 
 MAGIC, VERSION = b"ragged-fsa lm\n\0\0", 1
 
@@ -47,11 +47,8 @@ def open_mapped(data: memoryview, path: FilePath) -> NgramModel:
     )
     if [zlib.crc32(data[: cursor.position])] != cursor.numbers("I", 1):
         raise ValueError("the file's header is damaged")
-    nodes, histories = starts[-1], starts[-2]
-    sizes = histories + 1, nodes, nodes, histories, histories
-    trie = Trie(
-        **{name: cursor.tensor(dtype, size) for (name, dtype), size in zip(ARRAYS.items(), sizes)}, starts=starts
-    )
+    sized = zip(ARRAYS.items(), array_sizes(starts))
+    trie = Trie(**{name: cursor.tensor(dtype, size) for (name, dtype), size in sized}, starts=starts)
     trie.check_sizes()
     text = cursor.take(vocabulary_size)
 

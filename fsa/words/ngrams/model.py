@@ -12,8 +12,9 @@ import torch
 from torch import Tensor
 
 from fsa.core.files import split_words
+from fsa.words.case import WordFinder
 from fsa.words.ngrams.hashes import Hashes
-from fsa.words.ngrams.trie import Trie, from_prefix_tree
+from fsa.words.ngrams.trie import Trie, from_prefix_tree, on_host
 from ragged import RaggedTensor, from_row_splits
 from ragged.indexes import check_range, check_same_device
 from ragged.launch import eager, launch, teams_for
@@ -22,7 +23,7 @@ SENTENCE_START, SENTENCE_END, UNKNOWN = "<s>", "</s>", "<unk>"
 IMPOSSIBLE = -98 * math.log(10)  # ARPA files write -99 for a probability of zero.
 
 _PICKLE_VERSION = 2
-_FREE_END = -2  # In the place of </s>, for a model that has none.
+FREE_END = -2  # In the place of </s>, for a model that has none.
 _WORK_OF_A_QUERY = 16  # In items of flat work.
 
 Sentences = Iterable[str | Sequence[str]]
@@ -36,7 +37,7 @@ def with_usual_marks(vocabulary: list[str]) -> list[str]:
 
 
 class NgramModel:
-    """A back-off language model, from `load_lm`, which also chooses its `layout`. Scores are natural logs.
+    """A back-off language model, from `load_lm` or `train_lm`, which also choose its `layout`. Scores are natural logs.
 
     `counts` has the number of unigrams, bigrams and so on. A word's id is its position in `vocabulary`. A word that
     the model lacks is scored as its `<unk>`, or if it has none, with a probability of 1e-100, as in KenLM.
@@ -166,6 +167,10 @@ class NgramModel:
         return {**self._layout.fields(), "start_word": self._start_word}
 
     @cached_property
+    def _host_fields(self) -> dict[str, Any]:
+        return on_host(self._fields)
+
+    @cached_property
     def _start_word(self) -> int:
         return self._first_of(SENTENCE_START)
 
@@ -189,6 +194,10 @@ class NgramModel:
     @cached_property
     def _ids(self) -> dict[str, int]:
         return {word: i for i, word in enumerate(self.vocabulary)}
+
+    @cached_property
+    def _finder(self) -> WordFinder:
+        return WordFinder(self.vocabulary)
 
     def _unigrams(self) -> Tensor:
         return self.next_scores(self.start_state(bos=False))
@@ -235,7 +244,7 @@ class NgramModel:
             raise TypeError("sentences must be strings, or lists of strings") from None
         splits = torch.tensor(list(accumulate(map(len, rows), initial=0)), device=self.device)
         if eos and self._end_word < 0:
-            ids[splits[1:] - 1] = _FREE_END
+            ids[splits[1:] - 1] = FREE_END
         return from_row_splits(ids, splits)
 
     def _scores_of(self, ids: RaggedTensor, bos: bool) -> RaggedTensor:
@@ -243,4 +252,4 @@ class NgramModel:
         teams = min(len(ids), teams_for(_WORK_OF_A_QUERY * len(scores), self.device))
         arguments = {"splits": ids.row_splits(1), "words": ids.values, "scores": scores}
         self._launch("ScoreSentences", teams, unknown_word=self._listed_unknown, begins=bos, **arguments)
-        return ids.with_values(scores.masked_fill_(ids.values == _FREE_END, 0))
+        return ids.with_values(scores.masked_fill_(ids.values == FREE_END, 0))

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
+from itertools import pairwise
 from typing import Any, ClassVar
 
 import torch
@@ -21,6 +22,16 @@ ARRAYS = {
 }
 
 
+def array_sizes(starts: list[int]) -> list[int]:
+    nodes, histories = starts[-1], starts[-2]
+    return [histories + 1, nodes, nodes, histories, histories]
+
+
+def on_host(fields: dict[str, Any]) -> dict[str, Any]:
+    """A model's fields, as the code in cuda/host takes them."""
+    return {name: value.numpy(force=True) if isinstance(value, Tensor) else value for name, value in fields.items()}
+
+
 @dataclass(frozen=True, eq=False)
 class Trie:
     KIND: ClassVar[str] = "NgramTrie"
@@ -35,7 +46,11 @@ class Trie:
 
     @staticmethod
     def built(builder: _native.TrieBuilder | _native.ArpaParser) -> Trie:
-        *arrays, starts = builder.finish()
+        return Trie.of(builder.finish())
+
+    @staticmethod
+    def of(built: tuple[Any, ...]) -> Trie:
+        *arrays, starts = built
         return Trie(**dict(zip(ARRAYS, map(torch.from_numpy, arrays))), starts=starts)
 
     @staticmethod
@@ -65,6 +80,18 @@ class Trie:
     def fields(self) -> dict[str, Any]:
         return {**self.arrays(), "order": self.order, "num_words": self.num_words}
 
+    def host_fields(self) -> dict[str, Any]:
+        return on_host(self.fields() | {"start_word": -1})
+
+    def counts(self) -> list[int]:
+        return [end - begin for begin, end in pairwise(self.starts[1:])]
+
+    def truncated(self, order: int) -> Trie:
+        """A view of the n-grams up to this order."""
+        starts = self.starts[: order + 2]
+        sized = zip(self.arrays().items(), array_sizes(starts))
+        return Trie(**{name: array[:size] for (name, array), size in sized}, starts=starts)
+
     def to(self, device: torch.device | str) -> Trie:
         moved: dict[str, Any] = {name: array.to(device) for name, array in self.arrays().items()}
         return replace(self, **moved)
@@ -82,16 +109,14 @@ class Trie:
         starts = self.starts
         if len(starts) < 3 or starts[:2] != [0, 1] or starts != sorted(starts) or starts[2] == 1:
             raise ValueError("the model is damaged: its counts are impossible")
-        nodes, histories = starts[-1], starts[-2]
-        if [len(array) for array in self.arrays().values()] != [histories + 1, nodes, nodes, histories, histories]:
+        if list(map(len, self.arrays().values())) != array_sizes(starts):
             raise ValueError("the model is damaged: its arrays disagree with its counts")
 
     def check_contents(self) -> None:
         """For those who go through the whole model, and index by what they find."""
         if len(self.words) > MAX_ELEMENTS:
             raise ValueError(f"a model of more than {MAX_ELEMENTS} n-grams can be queried, but not listed")
-        splits, words, scores, backoffs, suffixes = (array.cpu().numpy() for array in self.arrays().values())
-        if not _native.is_sound_trie(splits, words, scores, backoffs, suffixes, self.starts):
+        if not _native.is_sound_trie(self.host_fields(), self.starts):
             raise ValueError("the model is damaged: make its file again")
 
 
