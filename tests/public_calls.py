@@ -195,6 +195,7 @@ RnntDecodingConfig(4, 2, 8.0, 4, 3); RnntDecodingStream(topo); RnntDecodingStrea
 streams.get_contexts(); streams.advance(noise(2, 4)); advanced.terminate_and_flush_to_streams()
 advanced.format_output([1, 1], True, noise(2, 4), pair.compose(streams.get_contexts()[0]))
 transducer_search(lambda frame, rows, _: am[rows % 2, frame % 4], ints([2, 1]), 5, topo, max_states=4, max_contexts=3)
+transducer_search(lambda frame, rows, _: am[rows % 2, frame], ints([2, 1]), 5, lm=ngrams, tokens=tokens, lm_scale=0.5)
 """
 CALLS = [call.strip() for line in CALLS.splitlines() for call in line.split(";") if call]
 

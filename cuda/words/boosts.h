@@ -19,6 +19,9 @@ struct Boosts {
   Span<const float> bonuses;  // [state] of the phrases that end on entering it
 
   KERNEL int start(int utterance) const { return starts.size() ? starts[starts.size() > 1 ? utterance : 0] : 0; }
+  KERNEL bool has_any(int utterance) const {
+    return starts.size() && splits[start(utterance) + 1] > splits[start(utterance)];
+  }
 
   // Moves `state` on, and adds what that gains. Returns whether the symbol is part of a phrase.
   KERNEL bool read(int start, int& state, int symbol, float& gain) const {

@@ -68,8 +68,7 @@ struct LexiconWalk {
   KERNEL Additions follow(Place& place, int arc) const {
     const int token = batch.labels[arc], word = tree.lm_words[arc];
     place.node = batch.graphs.dests[arc], place.last_class = token;
-    const bool has_boosts = tree.shared_boosts.starts.size() || tree.own_boosts.starts.size();
-    const float gain = has_boosts ? boost(place, arc, token) : needs_boost(arc) ? -infinity() : 0;
+    const float gain = has_boosts() ? boost(place, arc, token) : needs_boost(arc) ? -infinity() : 0;
     float lm = 0;
     if (word != kNoLmWord && gain > -infinity()) {
       const auto next = model.advance(place.history, word);
@@ -80,6 +79,9 @@ struct LexiconWalk {
     return {lm > -infinity() ? tree.lm_scale * lm + gain : lm, lm};
   }
 
+  KERNEL bool has_boosts() const { return tree.shared_boosts.starts.size() || tree.own_boosts.starts.size(); }
+  // Whether this utterance has any, which its neighbours do not change.
+  KERNEL bool is_boosted() const { return tree.shared_boosts.has_any(utterance) || tree.own_boosts.has_any(utterance); }
   KERNEL bool needs_boost(int arc) const { return tree.needs_boost.size() && tree.needs_boost[arc]; }
 
  private:

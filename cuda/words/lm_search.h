@@ -2,7 +2,8 @@
 //
 // Asking the model is dear, and CTC output is peaky. So a frame lists its likely classes once, and an arc is tried only
 // if it is within reach both before its own score and after the tree's. That is measured from a move of the leader,
-// not from the best so far, so it names one set whatever the order of work.
+// not from the best so far, so it names one set whatever the order of work. A class alone may use up only a share
+// of the reach, except where a boost might pay for it.
 #pragma once
 
 #include "fsa/beam_search.h"
@@ -34,8 +35,9 @@ struct LexiconSpace {
   KERNEL float expand(Team& team, SearchShared& shared, const Step& step, const Frontier& layer, float reach) const {
     const Utterances& batch = walk.batch;
     const int blank = walk.tree.rules.blank, top_class = best_class(team, step);
-    const float floor = larger(kLowestFloat, leaders_score(team, step, layer, top_class) - reach);
-    const Likely likely = list_classes(team, shared, step, floor);
+    const float leading = leaders_score(team, step, layer, top_class), floor = larger(kLowestFloat, leading - reach);
+    const float class_floor = larger(floor, leading - (walk.is_boosted() ? 1 : kClassShare) * reach);
+    const Likely likely = list_classes(team, shared, step, class_floor);
     const float top_score = step[top_class];
     float best = -infinity();
 
@@ -65,11 +67,12 @@ struct LexiconSpace {
             if (item == -1 && place.last_class == blank) return;
             if (item == -2) place.last_class = blank;
             const float score = from.score + step[place.last_class];
+            if (step[place.last_class] < class_floor || score < floor) return;
             return offer(from.token, walk.tree.first_stay + place.last_class, score, place, false);
           }
           const int token = from.walks_arcs ? batch.labels[from.arcs.begin + item] : classes[item];
           const float acoustic = step[token];
-          if (from.score + acoustic < floor || token == place.last_class) return;
+          if (acoustic < class_floor || from.score + acoustic < floor || token == place.last_class) return;
           const int arc = from.arcs.begin + item;
           const Range arcs = from.walks_arcs ? Range{arc, arc + 1} : labelled(from.arcs, token);
           for (int arc = arcs.begin; arc < arcs.end; ++arc) {
@@ -96,8 +99,8 @@ struct LexiconSpace {
   }
 
  private:
-  static constexpr int kClosingStates = 50, kArcsPerClass = 2;
-  static constexpr float kLastBeams = 2.0f;
+  static constexpr int kClosingStates = 16, kArcsPerClass = 2;
+  static constexpr float kLastBeams = 1.5f, kClassShare = 0.7f;
 
   struct Likely {
     int count;
@@ -124,7 +127,10 @@ struct LexiconSpace {
   // Besides the blank. At the last step it is -1. A barrier.
   KERNEL int best_class(Team& team, const Step& step) const {
     uint64 best = 0;
-    EACH(i, step.row.size()) best = larger(best, rank_of(step, i));
+    float score = -infinity();
+    EACH(i, step.row.size()) {
+      if (step.row[i] >= score && i != walk.tree.rules.blank) score = step.row[i], best = larger(best, rank_of(step, i));
+    }
     return int(~unsigned(team.reduce(best, Max())));
   }
 

@@ -29,6 +29,7 @@ from fsa.decoding.word_lattice import WordLattice
 from fsa.io.openfst import write_openfst
 from fsa.words.lexicon import Lexicon
 from fsa.words.ngrams import NgramModel, load_lm
+from fsa.words.token_models import TOKEN_LM_SCALE
 from fsa.words.vocabulary import UNKNOWN_COST, UNKNOWN_TOKEN_COST
 
 _LATTICE_SUFFIXES = {"openfst": ".fst", "slf": ".slf"}
@@ -57,7 +58,8 @@ def add_decoding_arguments(parser: argparse.ArgumentParser) -> None:
     search = parser.add_argument_group("search")
     for option, (meaning, with_lm, with_graph) in _SEARCH_OPTIONS.items():
         default = f"{with_lm:g}" + f", or {with_graph:g} with --graph" * (with_graph != with_lm)
-        default += f", or {defaults.TOKEN_LM_SCALE:g} for a model over tokens" * (option == "lm_scale")
+        default += f", or {defaults.CLOSED_LM_BEAM:g} for a closed vocabulary" * (option == "beam")
+        default += f", or {TOKEN_LM_SCALE:g} for a model over tokens" * (option == "lm_scale")
         metavar = "N" if isinstance(with_lm, int) else "X"
         search.add_argument(_flag(option), type=type(with_lm), metavar=metavar, help=f"{meaning} (default: {default})")
     search.add_argument(

@@ -33,7 +33,7 @@ from fsa.search.stream import stream_of
 from fsa.search.utterances import Utterances, checked_beam
 from fsa.words.lexicon import Lexicon, checked_cost
 from fsa.words.ngrams import NgramModel, load_lm
-from fsa.words.token_models import token_words
+from fsa.words.token_models import TOKEN_LM_SCALE, token_words
 from fsa.words.tokens import Tokens, read_tokens
 from fsa.words.vocabulary import UNKNOWN_COST, UNKNOWN_TOKEN_COST
 from ragged.arguments import checked
@@ -43,8 +43,8 @@ LM_SCALE, WORD_BONUS = 0.7, 0.0
 BEAM, LATTICE_BEAM, MIN_ACTIVE, MAX_ACTIVE = 20.0, 8.0, 30, 10_000
 DEFAULT_BOOST = 5.0
 # With no compiled graph.
-LM_BEAM, LM_MIN_ACTIVE, LM_MAX_ACTIVE = 14.0, 8, 500
-TOKEN_LM_SCALE = 0.4
+LM_BEAM, LM_MIN_ACTIVE, LM_MAX_ACTIVE = 12.0, 4, 200
+CLOSED_LM_BEAM = 18.0  # A path must outlast words that it cannot spell.
 
 Boost = Mapping[str, float] | Iterable[str]
 
@@ -109,7 +109,7 @@ class Decoder:
         lm_scale: float | None = None,
         word_bonus: float = WORD_BONUS,
         boost: Boost = (),
-        beam: float = LM_BEAM,
+        beam: float | None = None,
         lattice_beam: float = LATTICE_BEAM,
         min_active: int = LM_MIN_ACTIVE,
         max_active: int = LM_MAX_ACTIVE,
@@ -125,14 +125,13 @@ class Decoder:
         `open_vocabulary`, and tokens that are not phones, a word that the model lacks can be spelled, for
         `unknown_cost` nats and `unknown_token_cost` for each token.
 
-        `lm_scale` defaults to 0.7 for words and 0.4 for tokens. `word_bonus`, `boost`, `beam`, `lattice_beam`,
-        `min_active` and `max_active` are as for `Decoder`, and a boost may be negative. `device` defaults to the
-        model's.
+        `word_bonus`, `boost`, `lattice_beam`, `min_active` and `max_active` are as for `Decoder`, and a boost may be
+        negative. `lm_scale` defaults to 0.7 for words and 0.4 for tokens. `beam` defaults to 12, or 18 with a closed
+        vocabulary, and grows in proportion to an `lm_scale` above 0.7. `device` defaults to the model's.
         """
         _check_weights(lm_scale or 0, word_bonus)
         costs = checked_cost(unknown_cost, "unknown_cost"), checked_cost(unknown_token_cost, "unknown_token_cost")
-        decoder = cls.__new__(cls)
-        decoder._beams = _checked_beams(beam, lattice_beam, min_active, max_active)
+        _checked_beams(beam or 0, lattice_beam, min_active, max_active)
         if tokens is None:
             if not isinstance(lexicon, Lexicon):
                 raise TypeError("from_lm needs the network's tokens, or a Lexicon")
@@ -142,7 +141,12 @@ class Decoder:
         by_token = token_words(lm, lexicon, unit)
         if lm_scale is None:
             lm_scale = LM_SCALE if by_token is None else TOKEN_LM_SCALE
-        tree = lexicon_tree(lm, by_token, lexicon, open_vocabulary and lexicon._writes_words, costs)
+        is_open = open_vocabulary and lexicon._writes_words
+        if beam is None:  # The model's scores must fit in it.
+            beam = (LM_BEAM if is_open else CLOSED_LM_BEAM) * max(lm_scale / LM_SCALE, 1)
+        tree = lexicon_tree(lm, by_token, lexicon, is_open, costs)
+        decoder = cls.__new__(cls)
+        decoder._beams = _checked_beams(beam, lattice_beam, min_active, max_active)
         decoder._vocabulary, decoder._lm_scale = tree.graph.vocabulary, lm_scale
         decoder._graph = for_search(tree.graph, lm_scale, word_bonus).to(lm.device if device is None else device)
         decoder._space = LmSpace(lm, lexicon, tree, decoder._graph, lm_scale, beam, _phrases(boost))

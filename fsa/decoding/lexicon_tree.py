@@ -17,6 +17,7 @@ from fsa.words.case import WordFinder
 from fsa.words.lexicon import Lexicon, is_marker
 from fsa.words.ngrams import NgramModel
 from fsa.words.spellings import Spellings, spellings_of
+from fsa.words.token_models import missing_score
 from ragged import _native
 from ragged.launch import kernel_enum
 
@@ -83,7 +84,7 @@ def _tree_of_words(lm: NgramModel, lexicon: Lexicon, is_open: bool, costs: tuple
 def _tree_of_tokens(
     lm: NgramModel, token_words: dict[int, int], lexicon: Lexicon, is_open: bool, costs: tuple[float, float]
 ) -> LexiconTree:
-    """A token that the model lacks is its <unk>, or else costs what a spelled one would."""
+    """A token that the model lacks is its <unk>, if it has one."""
     words = [word for word in lexicon.words if word not in NEVER_WORDS]
     if not (words or is_open):
         raise ValueError("a closed vocabulary needs a lexicon, since the language model is over tokens")
@@ -99,7 +100,9 @@ def _tree_of_tokens(
     by_token[-1] = LmWord.NO_LM_WORD  # For the label -1.
     lm_words = by_token[acceptor.labels]
     lm_words[tree.first_stay :] = LmWord.NO_LM_WORD
-    pushed = torch.cat([unigrams, unigrams.new_tensor([0, -sum(costs)])])  # The LmWords count from the end.
+    pushed = torch.cat(
+        [unigrams, unigrams.new_tensor([0, missing_score(lm, token_words)])]
+    )  # The LmWords count from the end.
     acceptor.scores = acceptor.scores + pushed[lm_words]
     return replace(tree, lm_words=lm_words)
 

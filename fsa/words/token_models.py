@@ -1,14 +1,13 @@
 """Telling a language model over a network's tokens from one over words."""
 
 from collections.abc import Callable
-from typing import Literal
 
 from fsa.words.case import WordFinder
 from fsa.words.lexicon import Lexicon, is_marker
-from fsa.words.ngrams import NgramModel
+from fsa.words.ngrams.model import IMPOSSIBLE, NgramModel
 from fsa.words.tokens import WORD_ENDS, WORD_PIECE_MARK
 
-Unit = Literal["words", "tokens"]
+TOKEN_LM_SCALE = 0.4
 
 _NEMO_OFFSET = 100  # NeMo writes token i as the character 100 + i.
 _SEPARATORS = (*WORD_ENDS, WORD_PIECE_MARK, "<sp>", "_", "#")
@@ -32,6 +31,12 @@ def token_words(lm: NgramModel, lexicon: Lexicon, unit: str | None) -> dict[int,
         examples = ", ".join([repr(word) for word in vocabulary if not is_marker(word)][:3])
         raise ValueError(f"the language model is not over these tokens: its words are such as {examples}")
     return found
+
+
+def missing_score(lm: NgramModel, token_words: dict[int, int]) -> float:
+    """For a token that the model lacks, where it has no <unk>: that of its rarest, after backing off."""
+    unigrams = lm._unigrams().tolist()
+    return min((unigrams[word] for word in token_words.values() if unigrams[word] > IMPOSSIBLE), default=0.0)
 
 
 def _num_ordinary(vocabulary: list[str], reading: dict[int, int]) -> int:

@@ -83,6 +83,7 @@ def kernel_enum(name: str, prefix: str = "") -> Any:
     return enum.IntEnum(name, members)
 
 
+@cache
 def words_in(name: str) -> int:
     """The size of a struct of 32-bit fields, or of structs of those, in fields."""
     return sum(len(field.members) or 1 for field in fields_of(name))

@@ -13,7 +13,7 @@ ROOT = Path(__file__).resolve().parents[2]
 SOURCES = sorted([*ROOT.glob("fsa/**/*.py"), *ROOT.glob("ragged/**/*.py")])
 FACTORIES = {"tensor", "as_tensor", "asarray", "empty", "zeros", "ones", "full", "arange", "linspace", "eye"}
 FACTORIES |= {"rand", "randn", "randint", "randperm", "empty_strided", "scalar_tensor", "tril_indices", "triu_indices"}
-FOLDERS = ["core", "algorithms", "search", "io", "words", "graphs", "losses", "decoding", "cli"]
+FOLDERS = ["core", "algorithms", "io", "words", "search", "graphs", "losses", "decoding", "cli"]
 FLOORS = ["ragged", *(f"fsa.{name}" for name in FOLDERS)]
 
 

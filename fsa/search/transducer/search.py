@@ -8,10 +8,15 @@ from torch import Tensor
 
 from fsa.core.columns import label_loop
 from fsa.core.dense import checked_lengths
+from fsa.core.files import FilePath
 from fsa.core.fsa import Fsa
 from fsa.search.transducer.config import RnntDecodingConfig
+from fsa.search.transducer.fusion import Fusion
 from fsa.search.transducer.lattices import check_log_probs
 from fsa.search.transducer.streams import RnntDecodingStream, RnntDecodingStreams
+from fsa.words.ngrams import NgramModel, load_lm
+from fsa.words.token_models import TOKEN_LM_SCALE
+from fsa.words.tokens import Tokens
 from ragged import RaggedShape
 from ragged.arguments import checked_count
 from ragged.indexes import MAX_ELEMENTS, needs_grad, splits_from_sizes
@@ -26,6 +31,9 @@ def transducer_search(
     vocab_size: int,
     graph: Fsa | Sequence[Fsa] | None = None,
     *,
+    lm: NgramModel | FilePath | None = None,
+    tokens: Tokens | None = None,
+    lm_scale: float = TOKEN_LM_SCALE,
     context_size: int = 2,
     beam: float = 20.0,
     max_states: int = 64,
@@ -46,6 +54,9 @@ def transducer_search(
     `beam`, `max_states` and `max_contexts` limit what is kept after each frame. With `allow_partial`, a path may end in
     any state of the graph. `vocab_size` counts the blank.
 
+    `lm` is a language model over the tokens, or its file, whose scores are added at `lm_scale`. Its words are the names
+    in `tokens`, or else the tokens' ids. The lattices then have its unscaled `token_lm_scores`.
+
     >>> import fsa
     >>> frames = torch.tensor([[[0.1, 0.2, 0.7], [0.8, 0.1, 0.1], [0.1, 0.6, 0.3]]]).log()
     >>> lattices = transducer_search(lambda frame, utterances, contexts: frames[utterances, frame], [3], 3)
@@ -61,15 +72,23 @@ def transducer_search(
         graph = label_loop(vocab_size - 1, where)
         graph.aux_labels = graph.labels.clone()
     streams = [RnntDecodingStream(each) for each in _one_each(graph, len(num_frames), device)]
+    fusion = None
+    if lm is not None and streams:
+        lm = (lm if isinstance(lm, NgramModel) else load_lm(lm)).to(streams[0].device)
+        fusion = Fusion(lm, tokens, vocab_size, lm_scale)
+        config.decoder_history_len = max(context_size, fusion.history)
     RnntDecodingStreams(streams, config)  # Errors in the graphs come now, with the utterances' own numbers.
     tape = _Tape(len(streams))
     for begin, end in itertools.pairwise(sorted({0, *num_frames})):
         active = [i for i, length in enumerate(num_frames) if length >= end]
         group = RnntDecodingStreams([streams[i] for i in active], config)
         group._numbers = active
-        _search_frames(model, group, range(begin, end), tape)
+        _search_frames(model, group, range(begin, end), tape, context_size, fusion)
         group.terminate_and_flush_to_streams()
-    return RnntDecodingStreams(streams, config).format_output(num_frames, allow_partial, *tape.joined())
+    lattices = RnntDecodingStreams(streams, config).format_output(num_frames, allow_partial, *tape.joined())
+    if fusion:
+        fusion.finish(lattices, max(num_frames))
+    return lattices
 
 
 def _one_each(graph: Fsa | Sequence[Fsa], count: int, device: torch.device | str | None) -> list[Fsa]:
@@ -108,15 +127,22 @@ class _Tape:
 
 
 def _search_frames(
-    model: Callable[[int, Tensor, Tensor], Tensor], group: RnntDecodingStreams, frames: range, tape: _Tape
+    model: Callable[[int, Tensor, Tensor], Tensor],
+    group: RnntDecodingStreams,
+    frames: range,
+    tape: _Tape,
+    context_size: int,
+    fusion: Fusion | None,
 ) -> None:
     active = torch.tensor(group._numbers, dtype=torch.int64, device=group.device)
     for frame in frames:
         shape, contexts = group.get_contexts()
         utterances = active.index_select(0, shape.row_ids(1))
         if shape.numel():
-            log_probs = model(frame, utterances.clone(), contexts.long())
+            log_probs = model(frame, utterances.clone(), contexts[:, -context_size:].long())
             check_log_probs(log_probs, "the model's output", shape.numel(), group._table)
+            if fusion:
+                log_probs = fusion.fused(log_probs, contexts)
         else:
             log_probs = torch.empty((0, group._table.vocab_size), dtype=torch.float32, device=group.device)
         group.advance(log_probs)
