@@ -1,7 +1,7 @@
 """Runs each workload here and in its peer, back to back, and prints the ratios. `make bench` runs this.
 
 The peers get an environment of their own in .peers, made with PEER_BASE_PYTHON (default python3.9, which k2's
-wheel needs). PEER_PYTHON names one that exists already.
+wheel needs). PEER_PYTHON names one that exists already. FSA_BIG_LM names the ARPA file of a large model, for `lm`.
 """
 
 import argparse
@@ -16,7 +16,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 HERE = Path(__file__).resolve().parent
-PEERS = ["k2==1.23.4", "numpy<2", "kaldi-decoder", "kaldifst"]
+PEERS = ["k2==1.23.4", "numpy<2", "kaldi-decoder", "kaldifst", "pyctcdecode", "kenlm", "flashlight-text"]
 
 
 class Row(NamedTuple):
@@ -45,16 +45,19 @@ ROWS = [
     Row("hlg", "openfst", lm="en-72k"),
     Row("compile", "k2", 3, None, "en-72k"),
 ]
+# For each model of `lm`: the highest WER, and the most memory, as a share of pyctcdecode's and then megabytes more.
+LM_TARGETS = {"en-20k": (10.7, 1, 30), "en-72k": (10.6, 1, 0), "big": (10.9, 0.7, 0)}
 
 
 def peer_python() -> str:
     folder = HERE.parent / ".peers"
-    if "PEER_PYTHON" not in os.environ and not (folder / "installed").exists():
+    mark = folder / "installed"
+    if "PEER_PYTHON" not in os.environ and not (mark.exists() and mark.read_text().split() == PEERS):
         base = os.environ.get("PEER_BASE_PYTHON", "python3.9")
         if not shutil.which(base) or subprocess.run([base, "-m", "venv", folder]).returncode:
             sys.exit(f"{base} did not run; set PEER_BASE_PYTHON to a Python 3.9")
         subprocess.run([folder / "bin/pip", "install", "--quiet", *PEERS], check=True)
-        (folder / "installed").touch()
+        mark.write_text(" ".join(PEERS))
     return os.environ.get("PEER_PYTHON", str(folder / "bin/python"))
 
 
@@ -112,15 +115,10 @@ def against(value: float, target: float | None, is_floor: bool) -> str:
     return f"{value:.3g}" + ("" if target is None else f" ({'MISSES ' if missed else ''}{target:g})")
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("names", nargs="*", help="the workloads to run (default: all, which takes ten minutes)")
-    parser.add_argument("--threads", type=int, default=2)
-    args = parser.parse_args()
-    runner = Runner(args.threads)
+def print_workloads(runner: Runner, rows: list[Row]) -> None:
     print("| Workload | ragged-fsa | Peer | | Times as fast (target) | Share of its memory (target) | Check values |")
     print("| --- " * 7 + "|")
-    for row in (row for row in ROWS if row.workload in args.names or not args.names):
+    for row in rows:
         if row.peer == "openfst" and not shutil.which("fstcompile"):
             print("OpenFst's programs are not installed, so it is left out", file=sys.stderr)
             continue
@@ -130,6 +128,58 @@ def main() -> None:
         checks = " and ".join(map(str, dict.fromkeys([ours["check"], theirs["check"]]))) if ours["check"] else ""
         name = f"`{row.workload}`" + (f", {row.lm}" if row.workload in ("decode", "hlg", "compile") else "")
         print("|", " | ".join([name, shown(ours), row.peer, shown(theirs), speed, memory, checks]), "|", flush=True)
+
+
+def decoded(python: str, *arguments: str | Path) -> dict:
+    """The peers' own progress bars are hidden, unless they fail."""
+    run = subprocess.run([python, HERE / "decoders.py", *arguments], text=True, capture_output=True)
+    if run.returncode:
+        sys.exit(run.stderr)
+    return json.loads(run.stdout.splitlines()[-1])
+
+
+def print_decoders(peer: str) -> None:
+    """`Decoder.from_lm` on our own file of each model, and the peers on its ARPA file."""
+    from workloads import SPEECH
+
+    print(
+        "\n| Model | ragged-fsa | pyctcdecode | flashlight | WER | Times as fast | One at a time | Memory | Loading |"
+    )
+    print("| --- " * 9 + "|")
+    for name, (most_wer, memory_share, spare_mb) in LM_TARGETS.items():
+        if not (arpa := os.environ.get("FSA_BIG_LM") if name == "big" else SPEECH / f"{name}.arpa.gz"):
+            print("FSA_BIG_LM is not set, so the large model is left out", file=sys.stderr)
+            continue
+        with tempfile.TemporaryDirectory() as folder:
+            subprocess.run([sys.executable, "-m", "fsa", "lm", "convert", arpa, "-o", f"{folder}/model.lm"], check=True)
+            peers = [decoded(peer, library, arpa) for library in ("pyctcdecode", "flashlight")]
+            ours, singly = (
+                decoded(sys.executable, "fsa", f"{folder}/model.lm", *more) for more in ([], ["--one-at-a-time"])
+            )
+        fastest = min(each["seconds"] for each in peers)
+        cells = [
+            *(f"{shown(each)}, WER {each['wer']}" for each in (ours, *peers)),
+            against(ours["wer"], most_wer, is_floor=False),
+            against(fastest / ours["seconds"], 8, is_floor=True),
+            against(fastest / singly["seconds"], 4, is_floor=True),
+            against(ours["peak_mb"], round(memory_share * peers[0]["peak_mb"] + spare_mb), is_floor=False) + " MB",
+            against(ours["load_seconds"], 0.5, is_floor=False) + " s",
+        ]
+        print("|", " | ".join([name, *cells]), "|", flush=True)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument(
+        "names", nargs="*", help="the workloads to run, and `lm` (default: all, which takes ten minutes)"
+    )
+    parser.add_argument("--threads", type=int, default=2)
+    args = parser.parse_args()
+    runner = Runner(args.threads)
+    if rows := [row for row in ROWS if row.workload in args.names or not args.names]:
+        print_workloads(runner, rows)
+    if "lm" in args.names or not args.names:
+        print_decoders(runner.peer)
 
 
 if __name__ == "__main__":

@@ -14,11 +14,15 @@ from sized import seconds
 from workloads import SPEECH
 
 
-def decode(device):
+def decode(device, compiled=True):
     clips = sized.speech(200)
-    taken = seconds(sized.decode_to_text(device, clips), device)
+    taken = seconds(sized.decode_to_text(device, clips, compiled=compiled), device)
     speed = sum(map(len, clips)) / sized.FRAMES_PER_SECOND / taken
     return f"{taken:.6f} s for 200 utterances to text, {speed:,.0f} times real time; the mark is 25,000"
+
+
+def lm_decode(device):
+    return decode(device, compiled=False)
 
 
 def ctc(device):
@@ -53,7 +57,7 @@ def reductions(device):
     return f"{', '.join(shares)}; the mark is 50% of copy bandwidth"
 
 
-MARKS = {mark.__name__: mark for mark in (decode, ctc, rnnt, denominator, reductions)}
+MARKS = {mark.__name__: mark for mark in (decode, lm_decode, ctc, rnnt, denominator, reductions)}
 
 
 def print_mark(name, device):

@@ -32,11 +32,15 @@ def decode(device, clips, lm="en-20k"):
     return lambda: fsa.get_aux_labels(fsa.shortest_path(fsa.get_lattice(padded, lengths, graph)))
 
 
-def decode_to_text(device, clips, lm="en-20k"):
+def decode_to_text(device, clips, lm="en-20k", compiled=True):
     """What a user of `Decoder` waits for: from the network's output on the device to strings on the host."""
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "skipped")  # Words that the tokens cannot spell.
-        decoder = fsa.Decoder(fsa.compile_hlg(SPEECH / "tokens.txt", SPEECH / f"{lm}.arpa.gz"), device=device)
+        tokens, arpa = SPEECH / "tokens.txt", SPEECH / f"{lm}.arpa.gz"
+        if compiled:
+            decoder = fsa.Decoder(fsa.compile_hlg(tokens, arpa), device=device)
+        else:
+            decoder = fsa.Decoder.from_lm(arpa, tokens, device=device)
     padded, lengths = torch.nn.utils.rnn.pad_sequence(clips, batch_first=True).to(device), list(map(len, clips))
     return lambda: [each.text for each in decoder(padded, lengths)]
 

@@ -1,4 +1,4 @@
-"""Fine-tune a CTC network through the search itself, so that it learns which mistakes the language model cannot mend.
+"""Fine-tune a CTC network through the search itself, with the whole language model in the loss.
 
     python examples/train_with_lm.py [--loss mmi|mwer]
 
@@ -8,6 +8,7 @@ A network that has had a little CTC training goes on with MMI or with expected w
 
 import argparse
 import random
+import warnings
 
 import torch
 from torch import Tensor, nn
@@ -65,6 +66,7 @@ def main() -> None:
     args = parser.parse_args()
 
     torch.manual_seed(0)
+    warnings.filterwarnings("ignore", "too few n-grams are rare")  # So small a language has no rare words.
     lm = fsa.train_lm(sentences(1, 3000), order=3)
     network = nn.Conv1d(NUM_FEATURES, len(TOKENS), kernel_size=3, padding=1)
     decoder = fsa.Decoder.from_lm(lm, TOKENS, open_vocabulary=False, lm_scale=LM_SCALE, beam=12.0)
