@@ -11,7 +11,7 @@ from fsa.core.files import naming
 from fsa.core.symbols import SymbolTable
 from fsa.words.grammar import DISAMBIGUATION_SYMBOL, save_grammar
 from fsa.words.lexicon import Lexicon
-from fsa.words.ngrams import NgramModel, load_lm, perplexity, prune_lm, save_lm, train_lm
+from fsa.words.ngrams import load_lm, perplexity, prune_lm, save_lm, train_lm
 from fsa.words.ngrams.files import FORMATS, format_of
 
 _MODEL = "ARPA, a file from `fsa lm`, or a KenLM binary file"
@@ -64,9 +64,9 @@ def _lexicon(args: argparse.Namespace) -> Lexicon | None:
     return lexicon_from(args) if is_over_tokens else None
 
 
-def _report(output: Path, kind: str, lm: NgramModel) -> None:
-    counts = ", ".join(f"{count:,} {length}-grams" for length, count in enumerate(lm.counts, 1))
-    print(f"wrote {output} ({kind}): {counts}", file=sys.stderr)
+def _report(output: Path, kind: str, counts: list[int]) -> None:
+    sizes = ", ".join(f"{count:,} {length}-grams" for length, count in enumerate(counts, 1))
+    print(f"wrote {output} ({kind}): {sizes}", file=sys.stderr)
 
 
 def _train(args: argparse.Namespace) -> None:
@@ -75,7 +75,7 @@ def _train(args: argparse.Namespace) -> None:
     chosen = format_of(output, args.to)
     lm = train_lm(args.text, args.order, prune=args.prune, lexicon=_lexicon(args), progress=True)
     save_lm(lm, output, format=chosen, progress=True)
-    _report(output, chosen, lm)
+    _report(output, chosen, lm.counts)
 
 
 def _convert(args: argparse.Namespace) -> None:
@@ -91,14 +91,14 @@ def _convert(args: argparse.Namespace) -> None:
     chosen = format_of(output, args.to) if words is None else "OpenFst"
     lm = load_lm(args.lm, progress=True)
     with naming(args.lm):
-        lm = prune_lm(lm, args.prune, max_order=args.max_order, progress=True)
+        lm = prune_lm(lm, args.prune, max_order=args.max_order if words is None else None, progress=True)
     if words is None:
         save_lm(lm, output, format=chosen, progress=True)
     else:
         with naming(args.words):
             symbol = DISAMBIGUATION_SYMBOL if args.disambig_symbol is None else args.disambig_symbol
-            save_grammar(lm, output, words, disambig_symbol=symbol, progress=True)
-    _report(output, chosen, lm)
+            save_grammar(lm, output, words, disambig_symbol=symbol, max_order=args.max_order, progress=True)
+    _report(output, chosen, lm.counts[: args.max_order])
 
 
 def _score(args: argparse.Namespace) -> None:

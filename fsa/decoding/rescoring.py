@@ -13,7 +13,9 @@ from fsa.algorithms.shortest_path import shortest_path
 from fsa.core.fsa import Fsa
 from fsa.decoding.word_lattice import WordLattice
 from fsa.words.histories import split_by_history
+from fsa.words.lexicon import Lexicon
 from fsa.words.ngrams import SENTENCE_END, SENTENCE_START, NgramModel
+from fsa.words.token_models import token_words
 from fsa.words.vocabulary import UNKNOWN_COST, UNKNOWN_TOKEN_COST, Vocabulary
 from ragged import _native
 from ragged.indexes import MAX_ELEMENTS, gather
@@ -41,6 +43,15 @@ def _id_of(word: str, lm: NgramModel) -> int:
     """In any case; or -1."""
     matches = (each for each in lm._finder.matches(word) if each not in (SENTENCE_START, SENTENCE_END))
     return next(map(lm._ids.__getitem__, matches), -1)
+
+
+def _check_is_over_words(lm: NgramModel, vocabulary: Vocabulary) -> None:
+    """A model over tokens would take nearly every word for an unknown one."""
+    tokens, blank = vocabulary.tokens, vocabulary.blank
+    if len(tokens) > 1 and blank in tokens and token_words(lm, Lexicon((), tokens, blank=blank), None) is not None:
+        raise ValueError(
+            "lm is over the network's tokens, but rescoring needs a model over words; decode with it instead"
+        )
 
 
 def _with_ngram_scores(lattice: WordLattice, lm: NgramModel, vocabulary: Vocabulary) -> Fsa:
@@ -78,6 +89,7 @@ def rescored(
 ) -> WordLattice:
     """The lattice, or its `k` best word sequences, with `weight` of the LM scores from `lm`."""
     if isinstance(lm, NgramModel):
+        _check_is_over_words(lm, vocabulary)
         chosen = lattice if k is None else lattice.derived(union(lattice.best_chains(k).fsa))
         fsa = _with_ngram_scores(chosen, lm, vocabulary)
     else:

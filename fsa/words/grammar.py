@@ -16,6 +16,7 @@ from fsa.io.openfst import write_openfst
 from fsa.words.ngrams import SENTENCE_END, SENTENCE_START, NgramModel
 from fsa.words.ngrams.model import UNKNOWN
 from ragged import _native
+from ragged.arguments import checked_count
 from ragged.indexes import MAX_ELEMENTS, count_up, inverse, true_positions
 from ragged.launch import eager
 
@@ -27,13 +28,13 @@ _LINES_IN_A_BLOCK = 1 << 18
 class _Tree:
     """The n-grams of a model that use only wanted words, each linked to a suffix that predicts the same."""
 
-    def __init__(self, lm: NgramModel, is_wanted: Tensor) -> None:
+    def __init__(self, lm: NgramModel, is_wanted: Tensor, max_order: int) -> None:
         trie = lm._trie
         self.parents, self.words, self.scores = trie.parents(), trie.words, trie.scores
         usable = is_wanted[self.words]
         usable[0] = True
         self.by_order = [self.parents.new_zeros(1)]  # [order] -> nodes
-        for nodes in map(trie.nodes, range(1, lm.order + 1)):
+        for nodes in map(trie.nodes, range(1, min(lm.order, max_order) + 1)):
             usable[nodes] &= usable[self.parents[nodes]]
             self.by_order.append(true_positions(usable[nodes]) + nodes.start)
         longest = trie.nodes(lm.order)  # These are no history, and lead straight to a suffix.
@@ -61,12 +62,16 @@ def grammar_fsa(lm: NgramModel, words: SymbolTable, backoff_label: int = 0) -> F
     """
     if not 0 <= backoff_label <= MAX_ELEMENTS:
         raise ValueError(f"backoff_label must be a label, 0 or more, not {backoff_label}")
+    return _grammar(lm, words, backoff_label, lm.order)
+
+
+def _grammar(lm: NgramModel, words: SymbolTable, backoff_label: int, max_order: int) -> Fsa:
     ends_anywhere = SENTENCE_END not in lm.vocabulary
     special = {SENTENCE_START: 0, SENTENCE_END: -1}
     ids = [special[word] if word in special else words._sym2id.get(word, 0) for word in lm.vocabulary]
     label_of = torch.tensor(ids, dtype=torch.int32, device="cpu")
     is_start = torch.tensor([word == SENTENCE_START for word in lm.vocabulary], device="cpu")
-    tree = _Tree(lm, (label_of != 0) | is_start)
+    tree = _Tree(lm, (label_of != 0) | is_start, max_order)
 
     ngrams, unigrams = torch.cat(tree.by_order[1:]), tree.by_order[1]
     start = torch.cat([unigrams[is_start[tree.words[unigrams]]], tree.by_order[0]])[:1]
@@ -104,13 +109,17 @@ def save_grammar(
     words: SymbolTable,
     *,
     disambig_symbol: str = DISAMBIGUATION_SYMBOL,
+    max_order: int | None = None,
     progress: bool = False,
 ) -> None:
     """Write `lm` to `path` as the G of Kaldi's and icefall's recipes: OpenFst text, or binary if the name ends in .fst.
 
     It is the `grammar_fsa` over the ids in `words`, as a transducer whose back-off arcs read `disambig_symbol` and
-    write nothing. Words that the table lacks are left out, with a warning. With `progress`, a slow write shows a bar.
+    write nothing. Words that the table lacks are left out, with a warning. N-grams longer than `max_order` are left out
+    too; as in kaldilm, and unlike in `prune_lm`, the longest that stay still pay their back-off weights. With
+    `progress`, a slow write shows a bar on stderr.
     """
+    max_order = lm.order if max_order is None else checked_count(max_order, "max_order")
     if disambig_symbol not in words:
         raise ValueError(f"the words lack {disambig_symbol!r}, the disambiguation symbol for backing off")
     if disambig_symbol in lm._ids:
@@ -118,7 +127,7 @@ def save_grammar(
     _check_shared_words(lm, words)
     backoff_label = words[disambig_symbol]
     with fraction_bar("writing", progress) as bar:
-        grammar = grammar_fsa(lm, words, backoff_label)
+        grammar = _grammar(lm, words, backoff_label, max_order)
         bar.update(0.5)
         del grammar.labels_sym
         grammar.aux_labels = grammar.labels.masked_fill(grammar.labels == backoff_label, 0)

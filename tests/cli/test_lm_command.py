@@ -62,9 +62,7 @@ def test_g_gives_each_sentence_its_score(name, order, capsys):
     is_text = name.endswith(".txt")
     grammar = fsa.Fsa.from_openfst(Path(name).read_text(), acceptor=False) if is_text else fsa.read_openfst(name)
     assert grammar.aux_labels.tolist() == [label * (label != WORDS.index("#0")) for label in grammar.labels.tolist()]
-    ngrams = {
-        key: (score, backoff * (len(key) < order)) for key, (score, backoff) in NGRAMS.items() if len(key) <= order
-    }
+    ngrams = {key: weights for key, weights in NGRAMS.items() if len(key) <= order}  # As kaldilm has it.
     for words in random_sentences(0, NGRAMS, 25):
         words = [word for word in words if word in WORDS]
         assert true_score(grammar, words) == pytest.approx(sum(word_scores(ngrams, words)), abs=1e-4)

@@ -180,6 +180,13 @@ def test_rescoring_asks_the_model_where_it_lies(graph_of, name):
     assert [each.lm_score for each in found] == pytest.approx(lm.score(each.words for each in found).tolist(), abs=1e-4)
 
 
+@pytest.mark.filterwarnings("ignore:too few n-grams")
+def test_a_model_over_tokens_is_not_taken_for_one_over_words_in_rescoring(graph_of):
+    (decoding,) = fsa.Decoder(graph_of())([spoken("a|", TABLE)])
+    with pytest.raises(ValueError, match="needs a model over words"):
+        decoding.rescored(fsa.train_lm(["a cab"], 2, lexicon=fsa.Lexicon((), TABLE)))
+
+
 def test_a_callers_scorer_reorders_the_list_and_keeps_the_times(graph_of):
     (decoding,) = fsa.Decoder(graph_of(), lattice_beam=20)([spoken("_a|ab|", TABLE)])
     rescored = decoding.rescored(

@@ -15,6 +15,7 @@ import pytest
 import torch
 
 import fsa
+from examples import random_frames
 from ngram_oracle import arpa_text, random_ngrams, random_sentences
 
 FILES = Path(__file__).parent / "lm"
@@ -41,14 +42,15 @@ def test_a_pickle_of_the_first_release_opens():
     assert log10_scores(lm) == KENLM["model.arpa"]
 
 
-@pytest.mark.parametrize("order", range(2, 7))
+@pytest.mark.parametrize("order", range(1, 7))
 def test_scores_equal_kenlms_at_each_order(tmp_path, order):
     kenlm = pytest.importorskip("kenlm")
     ngrams = random_ngrams(order, order, unknown=order % 2)
     suffixes = {key[i:] for key in ngrams for i in range(len(key))}  # Its tables have little room for missing ones.
     ngrams = {key: ngrams.get(key, (-1.5, 0)) for key in sorted(suffixes)}
     (tmp_path / "lm").write_text(arpa_text(ngrams, order), encoding="utf-8")
-    peer, sentences = kenlm.Model(str(tmp_path / "lm")), list(map(" ".join, random_sentences(0, ngrams)))
+    (tmp_path / "padded").write_text(arpa_text(ngrams, max(order, 2)), encoding="utf-8")  # It takes no order below 2.
+    peer, sentences = kenlm.Model(str(tmp_path / "padded")), list(map(" ".join, random_sentences(0, ngrams)))
     expected = [sum(score for score, _, _ in peer.full_scores(sentence)) for sentence in sentences]
     assert (fsa.load_lm(tmp_path / "lm").score(sentences) / math.log(10)).tolist() == pytest.approx(expected, abs=1e-4)
 
@@ -121,9 +123,12 @@ def damaged(rng, data):
     return data
 
 
+@pytest.mark.filterwarnings("ignore::UserWarning")
 @pytest.mark.parametrize("name", BINARIES)
 def test_a_damaged_file_gives_an_error_or_a_harmless_result(tmp_path, name, seeds=range(150)):
-    sound, opened = (FILES / name).read_bytes(), 0
+    sound, opened, tokens = (FILES / name).read_bytes(), 0, ["<blk>", "|", *"abcde"]
+    frames = random_frames(0, 1, 6, len(tokens))
+    (decoding,) = fsa.Decoder(fsa.compile_hlg(tokens), lattice_beam=3)(frames)
     for seed in seeds:
         path = tmp_path / f"{seed}.lm"
         path.write_bytes(damaged(random.Random(seed), sound))
@@ -135,6 +140,12 @@ def test_a_damaged_file_gives_an_error_or_a_harmless_result(tmp_path, name, seed
             assert (lm.next_scores(states) < math.inf).all()
             assert (lm.score(SENTENCES) < math.inf).all()
             opened += 1
+            assert fsa.Decoder.from_lm(lm, tokens)(frames)[0].best.score < math.inf
+            assert fsa.perplexity(lm, SENTENCES).words
+            assert decoding.rescored(lm).best.score < math.inf
+            for name in ("copy.lm", "copy.arpa"):
+                fsa.save_lm(fsa.prune_lm(lm, 1e-3), tmp_path / name)
+                assert fsa.load_lm(tmp_path / name).order == lm.order
             grammar = fsa.grammar_fsa(lm, fsa.SymbolTable(dict(enumerate(["", *lm.vocabulary]))))
             assert (grammar.scores < math.inf).all()
         except ValueError as error:
