@@ -57,9 +57,19 @@ from fsa.io.draw import to_dot
 from fsa.io.openfst import read_openfst, write_openfst
 from fsa.io.saved import load, save
 from fsa.io.text import to_openfst, to_str, to_str_simple
+from fsa.losses.crf import CRF
 from fsa.losses.ctc import CtcLoss, ctc_loss
 from fsa.losses.expected_errors import MWERLoss, expected_error_loss, mwer_loss
 from fsa.losses.mmi import mmi_loss
+from fsa.losses.modules import FsaModule
+from fsa.losses.structured import (
+    dense_best_labels,
+    dense_entropy,
+    dense_expected_cost,
+    dense_kl_divergence,
+    dense_marginals,
+    dense_sample,
+)
 from fsa.losses.swoosh import (
     swoosh_l,
     swoosh_l_forward,
@@ -126,7 +136,9 @@ __all__ = [
     "transducer_search",
     # Algorithms, with the types that they take and return
     "Alignment",
+    "CRF",
     "DecoderStream",
+    "FsaModule",
     "Hypothesis",
     "Nbest",
     "NgramModel",
@@ -147,6 +159,12 @@ __all__ = [
     "connect",
     "create_fsa_vec",
     "ctc_topo",
+    "dense_best_labels",
+    "dense_entropy",
+    "dense_expected_cost",
+    "dense_kl_divergence",
+    "dense_marginals",
+    "dense_sample",
     "determinize",
     "entropy",
     "estimate_token_lm",

@@ -26,6 +26,11 @@ class _Refusal(torch.autograd.Function):
         raise RuntimeError(f"{ctx.operation} has no second derivative; detach its gradient to treat that as a constant")
 
 
+def refusal(name: str, *depends_on: Tensor) -> Tensor:
+    """An empty tensor. A gradient that goes through it to any of `depends_on` is an error that names `name`."""
+    return _Refusal.apply(name, depends_on[0].new_empty(0).detach(), *depends_on)
+
+
 class _Unpacked:
     """A context whose saved tensors can be read twice, which checkpointing does not allow."""
 

@@ -27,6 +27,13 @@ def count_up(size: int, device: torch.device) -> Tensor:
     return torch.arange(size, dtype=torch.int32, device=device)
 
 
+def uploaded(tensor: Tensor, device: torch.device) -> Tensor:
+    """`tensor.to(device)`, with no wait for a GPU where none is needed: CUDA copies unpinned memory aside at once."""
+    if tensor.device == device:
+        return tensor
+    return tensor.to(device, non_blocking=device.type == "cuda" and tensor.is_cpu and not tensor.is_pinned())
+
+
 def check_size(size: int, what: str) -> int:
     if size > MAX_ELEMENTS:
         raise RuntimeError(f"the result would have {size:,} {what}; the limit is {MAX_ELEMENTS:,}")

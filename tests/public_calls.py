@@ -39,6 +39,7 @@ SAMPLES = {
     "lengths": "ints([4, 3])",
     "frames": "DenseFsaVec(log_probs, ints([[0, 0, 4], [1, 1, 3]]))",
     "lattices": "intersect_dense(topo, frames, 20.0)",
+    "crf": "layer(lambda size, device: CRF(size).to(device), 3)",
     "nbest": "Nbest.best(graphs, 2)",
     "tokens": "SymbolTable.from_str(TOKENS)",
     "words": "SymbolTable.from_str('<eps> 0\\na 1\\nab 2\\ncab 3')",
@@ -163,6 +164,14 @@ ngrams.start_state(); ngrams.advance(ngrams.start_state(), picks); ngrams.next_s
 
 dense_tot_scores(graphs, frames, a_to_b_map=ints([1, 0]))
 dense_tot_scores(topo, (log_probs, lengths), log_semiring=False)
+FsaModule(topo); FsaModule(topo).forward(log_probs, lengths); FsaModule(topo).arc_scores(); FsaModule(topo).extra_repr()
+CRF(3, True, allowed_transitions=[(0, 1)], allowed_starts=[0], allowed_ends=[1]); crf.forward(vectors, ids)
+crf.decode(vectors); crf.marginals(noise(4, 2, 3), noise(4, 2) > 0); crf.arc_scores(); crf.extra_repr()
+CRF(3).reset_parameters(); union(graphs, epsilons=False); concat(graph, graph, epsilons=False)
+dense_marginals(topo, log_probs, lengths); dense_entropy(topo, log_probs, lengths); dense_best_labels(topo, frames)
+dense_expected_cost(graph, log_probs, noise(2, 4, 5), lengths=lengths, arc_costs=noise(7))
+dense_kl_divergence(graph, log_probs, noise(2, 4, 5), lengths=lengths, other_scores=noise(7))
+dense_sample(topo, log_probs, 2, lengths=lengths, generator=torch.Generator().manual_seed(0), return_log_probs=True)
 ctc_loss(ctc_graph(texts), frames, 10.0, 0.1, 'mean', True, ints([2, 1])); mmi_loss(ctc_graph(texts), topo, frames)
 CtcLoss(); CtcLoss().forward(ctc_graph(texts), ragged.from_padded(log_probs, lengths)); mwer_loss(graphs, texts, 0.5, 4)
 MWERLoss(); MWERLoss().forward(graphs, [[1], [2, 3]], 0.5, 4); expected_error_loss(lattices, [[1, 0, 2, 2], [3, 3, 0]])

@@ -110,6 +110,29 @@ struct PathScoresGrad {
   }
 };
 
+// Solves the linear system of fsa/algorithms/flows.py, for derivatives beyond the first.
+struct LinearSweep {
+  Sweep sweep;
+  Span<const double> shares;  // [arc]
+  int pulls;
+  Span<double> values;  // [state]
+
+  KERNEL void operator()(Team& team) const {
+    const Span<double> own = sweep.graphs[team.index].own(values);
+    sweep.each_state(team, bool(sweep.backward) == bool(pulls), [&](auto& crew, int state, Range positions) {
+      double sum = 0;
+      EACH_IN(crew, i, positions.begin, positions.end) {
+        const double share = shares[sweep.arc(i)];
+        if (share != 0 && pulls) sum += share * own[sweep.graphs.dests[i]];
+        if (share != 0 && !pulls) atomic_add(own[sweep.graphs.dests[i]], share * own[state]);
+      }
+      sum = crew.reduce(sum, Plus());
+      if (crew.rank == 0 && pulls) own[state] += sum;
+    });
+  }
+};
+REGISTER(LinearSweep);
+
 #define REGISTER_PATH_SCORES(Score, Semiring) \
   REGISTER(PathScores<Score, Semiring>);      \
   REGISTER(PathScoresGrad<Score, Semiring>)

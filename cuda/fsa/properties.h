@@ -4,14 +4,13 @@
 
 namespace fsa {
 
-// Finds the property bits that each automaton lacks, and its largest label, in O(states + arcs).
+// Finds the property bits that each automaton lacks, its largest label and its sizes, in O(states + arcs).
 // Destinations must be in range. The bits have k2's values.
 struct Properties {
   Graphs graphs;
   Span<const int> labels;
-  Span<int> touched;  // [state] scratch, zero on entry
-  Span<int> lacking;  // [fsa]
-  Span<int> max_labels;  // [fsa]
+  Span<int> scratch;  // [2][state], zero on entry
+  Span<int> found;  // [5][fsa] the bits it lacks, its largest label, its states, its arcs, and its *odd* arcs
 
   enum PropertyBit {
     kValid = 1, kNonempty = 2, kTopSorted = 4, kAcyclic = 8, kArcSorted = 16,
@@ -20,9 +19,9 @@ struct Properties {
 
   KERNEL void operator()(Team& team) const {
     const Graph graph = graphs[team.index];
-    const Span<int> entered = graph.own(touched);
+    const Span<int> entered = graph.own(scratch), first_labels = graph.own(scratch.row(1, scratch.size() / 2));
     const int final_state = graph.final_state();
-    int lacks = graph.num_states() == 0 ? kNonempty : 0, max_label = -1;
+    int lacks = graph.num_states() == 0 ? kNonempty : 0, max_label = -1, num_odd = 0;
     each_arc(team, graph.num_states(), [&](int state) { return leaving(graph, state); }, [&](Leaving from, int arc) {
       const int dest = graphs.dests[arc], label = labels[arc];
       max_label = larger(max_label, label);
@@ -31,6 +30,9 @@ struct Properties {
       if (dest <= from.state) lacks |= kAcyclic;
       if (label == 0) lacks |= kEpsilonFree;
       if (dest != from.state) atomic_store(entered[dest], 1);
+      // An arc is odd if the first to enter its destination has another label.
+      const int mark = int(unsigned(label) + 2), first = atomic_compare_swap(first_labels[dest], 0, mark);
+      num_odd += first != 0 && first != mark;
       if (arc == from.begin) return;
       const unsigned previous = labels[arc - 1];
       if (unsigned(label) <= previous) lacks |= kDeterministic;
@@ -46,10 +48,8 @@ struct Properties {
     }
     lacks = team.reduce(lacks, BitOr());
     max_label = team.reduce(max_label, Max());
-    if (team.rank == 0) {
-      lacking[team.index] = lacks;
-      max_labels[team.index] = max_label;
-    }
+    const int results[] = {lacks, max_label, graph.num_states(), graph.all_arcs().size(), team.reduce(num_odd, Plus())};
+    for (int i = 0; i < 5 && team.rank == 0; ++i) found[int64(i) * team.count + team.index] = results[i];
   }
 };
 REGISTER(Properties);

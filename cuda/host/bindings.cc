@@ -8,6 +8,7 @@
 
 #include "host/arrays.h"
 #include "host/ctc_expansion.h"
+#include "host/ctc_graphs.h"
 #include "host/determinize.h"
 #include "host/distances.h"
 #include "host/intersect.h"
@@ -29,6 +30,13 @@ namespace {
 using host::give;
 
 py::tuple give(Rows& rows) { return py::make_tuple(give(rows.splits), give(rows.values)); }
+
+py::tuple ctc_graphs(const py::array_t<int64_t, py::array::c_style>& tokens, const std::vector<int>& sizes,
+                     bool modified, int blank) {
+  CtcGraphs result(modified, blank);
+  without_gil([&, next = tokens.data()]() mutable { for (int size : sizes) result.add(next, size), next += size; });
+  return py::make_tuple(give(result.out), give(result.aux_labels));
+}
 
 py::tuple intersect(const Batch& a, const Batch& b, const std::vector<std::pair<int, int>>& pairs,
                     std::optional<int> backoff_label, int64_t max_arcs) {
@@ -169,6 +177,7 @@ void bind_decoding_graphs(py::module_& module) {
 void bind(py::module_& module) {
   py::register_local_exception<TooManyArcs>(module, "TooManyArcs", PyExc_RuntimeError);
   py::class_<Batch>(module, "Batch").def(py::init<Ints, Ints, Ints, Ints, std::optional<Doubles>>());
+  module.def("ctc_graphs", &ctc_graphs);
   module.def("intersect", &intersect);
   module.def("determinize", &determinize);
   module.def("remove_epsilon", &remove_epsilon);

@@ -39,11 +39,25 @@ template <class Value>
 struct alignas(2 * sizeof(Value)) Chance {
   using Real = typename Format<Value>::Real;
   using Bits = typename Format<Value>::Bits;
+  using Weight = Chance<Real>;  // That of one slot.
+  using Share = Value;  // A posterior.
+  static constexpr bool kHasCosts = false;
   static constexpr int kSlots = sizeof(Value) / sizeof(Real), kFraction = Format<Value>::kFraction;
   static constexpr Real kNegligible = Format<Value>::kNegligible;
   static constexpr Real kRounder = Real(3ll << (kFraction - 1));  // Adding it leaves an integer in the low bits.
 
   Value mantissa, twos;
+
+  // An array of them, field by field, so that a loop over it vectorises. So do loops that use `copied` and `assign`.
+  template <int kCount>
+  struct Fields {
+    Value mantissas[kCount], twos[kCount];
+
+    KERNEL Chance get(int i) const { return {mantissas[i], twos[i]}; }
+    KERNEL void set(int i, const Chance& chance) { mantissas[i] = chance.mantissa, twos[i] = chance.twos; }
+  };
+  KERNEL Chance copied() const { return {mantissa, twos}; }
+  KERNEL void assign(const Chance& other) { mantissa = other.mantissa, twos = other.twos; }
 
   static KERNEL Value all(Real value) { return value - Value{}; }
   static KERNEL Chance zero() { return {all(1), all(-infinity())}; }
@@ -56,10 +70,16 @@ struct alignas(2 * sizeof(Value)) Chance {
     const Value rest = smaller(all(1), larger(all(-1), score - twos * kHigh - twos * kLow));
     return {simd_exp(rest) + (twos < infinity() ? 0 : twos - twos), twos};
   }
+  // A step whose chance is yet to be found from its score, by `settled`.
+  static KERNEL Chance pending(double score, double) { return {all(1), all(Real(score))}; }
+  KERNEL Chance settled() const { return from_log(twos); }
+
   KERNEL bool spoiled() const { return mantissa != mantissa; }
   KERNEL double to_log() const { return log(double(mantissa)) + double(twos) * 0.6931471805599453; }
 
-  KERNEL Chance<Real> get(int slot) { return {in_slot(mantissa, slot), in_slot(twos, slot)}; }
+  KERNEL Chance<Real> get(int slot) const {
+    return {reinterpret_cast<const Real*>(&mantissa)[slot], reinterpret_cast<const Real*>(&twos)[slot]};
+  }
   KERNEL void set(int slot, const Chance<Real>& chance) {
     in_slot(mantissa, slot) = chance.mantissa;
     in_slot(twos, slot) = chance.twos;
@@ -75,6 +95,11 @@ struct alignas(2 * sizeof(Value)) Chance {
   KERNEL Value plain() const {
     const Value found = halved(larger(all(-4), -twos));
     return twos > -kNegligible ? found : all(0);
+  }
+
+  KERNEL void add_to(Value& share) const {
+    if constexpr (kSlots > 1) share += plain();  // Only on the host.
+    else if (twos > -kNegligible) atomic_add(share, plain());
   }
 
   // With a mantissa in [1, 2). Sums and products let it drift, so each frame does this once.
@@ -94,6 +119,12 @@ struct alignas(2 * sizeof(Value)) Chance {
     const Value top = larger(twos, other.twos);
     return {under(top) + other.under(top), top};
   }
+  // The sum over the workers of a crew.
+  template <class Crew>
+  KERNEL Chance summed(Crew& crew) const {
+    const Value top = crew.reduce(twos, Max());
+    return {crew.reduce(under(top), Plus()), top};
+  }
 
  private:
   KERNEL Value halved(const Value& times) const {
@@ -101,25 +132,10 @@ struct alignas(2 * sizeof(Value)) Chance {
   }
 };
 
-// An array of floats, seen as one of structs of them.
+// An array, seen as one of structs.
 template <class Struct, class Real>
 KERNEL Span<Struct> view_as(Span<Real> floats) {
   return {reinterpret_cast<Struct*>(floats.data), floats.size() / int64(sizeof(Struct) / sizeof(Real))};
 }
-
-// The chance of `scores[indexes[i]]`, for each i.
-template <class Real>
-struct GatherChances {
-  Span<const Real> scores;
-  Span<const int> indexes;
-  Span<Real> out;  // [i][2]
-
-  KERNEL void operator()(Team& team) const {
-    const Span<Chance<Real>> chances = view_as<Chance<Real>>(out);
-    EACH_ITEM(i, indexes.size()) chances[i] = Chance<Real>::from_log(scores[indexes[i]]);
-  }
-};
-REGISTER(GatherChances<float>);
-REGISTER(GatherChances<double>);
 
 }  // namespace fsa

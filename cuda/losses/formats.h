@@ -42,6 +42,40 @@ struct Float16Format {
   }
 };
 
+// Floats of any format, for kernels that spend little of their time reading them. At most one member is given.
+struct AnyFloats {
+  Span<const float> singles;
+  Span<const double> doubles;
+  Span<const int16> halves;
+  Span<const int16> bfloats;
+
+  KERNEL int64 size() const { return singles.size() + doubles.size() + halves.size() + bfloats.size(); }
+  KERNEL double operator[](int64 i) const {
+    if (singles.size()) return singles[i];
+    if (doubles.size()) return doubles[i];
+    return halves.size() ? Float16Format::load(halves[i]) : BFloat16Format::load(bfloats[i]);
+  }
+  // Calls `use(read)`, where `read(i)` is `(*this)[i]`, and on the host has no branch for float32.
+  template <class Use>
+  KERNEL void with_reader(Use use) const {
+    if (Team::size == 1 && singles.size()) use([&](int64 i) { return double(singles[i]); });
+    else use([&](int64 i) { return (*this)[i]; });
+  }
+};
+
+// Where results go, in either precision; or nowhere.
+struct SomeFloats {
+  Span<float> singles;
+  Span<double> doubles;
+
+  KERNEL int64 size() const { return singles.size() + doubles.size(); }
+  template <class Value>
+  KERNEL void fill(Team& team, int64 first, int64 count, Value value) const {
+    if (singles.size()) EACH(i, count) singles[first + i] = float(value(i));
+    if (doubles.size()) EACH(i, count) doubles[first + i] = value(i);
+  }
+};
+
 }  // namespace fsa
 
 #define REGISTER_FORMATS(Kernel)                       \

@@ -1,232 +1,198 @@
 // The total of a graph intersected with an utterance's frames, and the posteriors, with no lattice.
-//
-// A *column* is a label that the graph uses, and a *node* is a state together with a column that enters
-// it. A frame's score is then applied once to each node rather than to each arc, and a step is a product
-// with a fixed sparse matrix. Where no state has two nodes, the nodes are the states, and `merging` is empty.
-// An utterance of T frames takes T + 1 steps, the last over column 0, the label -1, alone.
 #pragma once
 
-#include "losses/columns.h"
-#include "losses/jagged.h"
+#include "losses/steps.h"
 
 namespace fsa {
 
-// As in fsa/losses/node_graphs.py.
-struct NodeGraphs {
-  Jagged entering;  // [node][source state]
-  Jagged merging;  // [state][node]
-  Jagged leaving;  // [state][node that an arc enters]
-  Span<const int> node_states;  // [node]
-  Span<const int> node_columns;  // [node]
-  Span<const int> arc_sources;  // [arc]
-  Span<const int> arc_nodes;  // [arc]
+// A number for each cell, and for each utterance and arc. Those that are absent are not wanted.
+struct Counts {
+  SomeFloats cells;
+  SomeFloats arcs;
 };
 
-// A team takes an utterance for each slot of `Value`. Where there are several, they share a graph.
-template <class Real, class Value>
+// The teams share the utterances of ranks [first, last), taking one for each slot of `Number` at a time.
+template <class Number>
 struct DenseTotals {
-  NodeGraphs graphs;
-  Segments batch;
-  Span<const Real> entering_weights;  // [position][2], and so are the next three
-  Span<const Real> merging_weights;
-  Span<const Real> leaving_weights;
-  Span<const Real> arc_weights;  // In the order of the arcs; needed only for `arc_counts`.
-  Span<const int> order;  // [team][slot] -> utterance, longest first
-  Span<Real> scratch;  // [lane][room]
+  DenseBatch batch;
+  DenseScores scores;
+  Costs costs;  // Only for an Expectation, as are `excesses` and `covariances`.
+  Span<float> shared_weights;  // From WeighGraph; or empty, and then each team finds its own.
+  int first;
+  int last;
+  int only_huge;  // Whether to leave out the utterances whose `totals` float32 has already found well.
+  Span<int> scratch;  // [lane][room]
   int64 room;
-  int with_backward;
   Span<double> totals;  // [utterance]
-  Span<Real> cells;  // Scores on entry. The backward pass leaves posteriors.
-  Span<Real> arc_counts;  // [utterance][arc of its graph], or empty; zero on entry
+  Span<double> excesses;  // [utterance] the mean cost, less `own_scale` times the total; 0 with no path
+  Counts posteriors;
+  Counts covariances;
 
-  using Many = Chance<Value>;
-  static constexpr int kSlots = Many::kSlots;
+  using Weight = typename Number::Weight;
+  using Share = typename Number::Share;
+  static constexpr int kSlots = Number::kSlots;
 
-  // A team's utterances, and its scratch memory, whose size fsa/losses/forward_backward.py works out.
-  struct Work {
-    Span<const int> utterances, node_states, node_columns;
-    int graph, num_states, num_nodes, num_columns, num_steps, num_layers;
-    bool merges;
-    Span<Many> emissions;  // [step][column]
-    Span<Many> history;  // [step + 1][node] forward chances; only the latest two, with no backward pass
-    Span<Many> merged, backward;  // [state]
-    Span<Many> onward;  // [node] backward chances, with the node's emission
-    Span<Value> column_shares, arc_shares;
+  struct Work : StepChances<Number> {
+    using StepChances<Number>::StepChances;
 
-    KERNEL Span<Many> layer(int step) const { return history.row(step % num_layers, num_nodes); }
+    int num_layers;
+    Span<Number> history;  // [step + 1][node] forward chances; only the latest two, with no backward pass
+    Span<Number> merged, backward;  // [state]
+    Span<Number> onward;  // [node] backward chances, with the node's emission
+    Span<Share> column_shares, arc_shares;
+
+    KERNEL Span<Number> layer(int step) const { return history.row(step % num_layers, this->graph.num_nodes); }
   };
 
+  KERNEL bool with_backward() const {
+    return posteriors.cells.size() || posteriors.arcs.size() || covariances.cells.size() || covariances.arcs.size();
+  }
+
   KERNEL void operator()(Team& team) const {
-    const Work work = open(team);
-    if (work.num_states == 0) {
-      EACH(slot, work.utterances.size()) totals[work.utterances[slot]] = -infinity();
+    for (int64 rank = first + int64(team.index) * kSlots; rank < last; rank += int64(team.count) * kSlots) {
+      Work work(batch, {int(rank), int(smaller<int64>(rank + kSlots, last))});
+      const bool is_wanted = !only_huge || is_beyond(totals[work.utterances[0]], kMaxFloatTotal);
+      team.sync();  // All have read the total, and are done with the scratch memory.
+      if (!is_wanted) continue;
+      if (work.graph.num_states > 0 && batch.has_room(work.graph)) {
+        find_room(team, work);
+        solve(team, work);
+      } else if (team.rank == 0) {
+        for (int slot = 0; slot < work.count; ++slot)
+          report(work.utterances[slot], Weight::zero(), work.graph.num_states > 0 || !work.segments[slot].is_valid,
+                 false);
+      }
+    }
+  }
+
+  KERNEL void find_room(const Team& team, Work& work) const {
+    const Layout& graph = work.graph;
+    Room left{scratch.row(team.lane, room)};
+    work.num_layers = with_backward() ? work.num_steps + 1 : 2;
+    work.weights.all =
+        shared_weights.size() ? view_as<Weight>(shared_weights) : left.take<Weight>(3ll * graph.num_arcs);
+    work.emissions = left.take<Number>(int64(work.num_steps) * graph.num_columns);
+    work.history = left.take<Number>(int64(work.num_layers) * graph.num_nodes);
+    work.merged = left.take<Number>(graph.num_states), work.backward = left.take<Number>(graph.num_states);
+    work.onward = left.take<Number>(graph.num_nodes);
+    work.column_shares = left.take<Share>(graph.num_columns);
+    work.arc_shares = left.take<Share>(posteriors.arcs.size() || covariances.arcs.size() ? graph.num_arcs : 0);
+  }
+
+  KERNEL void solve(Team& team, const Work& work) const {
+    for (bool soften = false;; soften = true) {
+      if (!shared_weights.size()) work.weights.fill(team, work.graph, scores, costs, soften);
+      const int spoiled = work.read_frames(team, batch, scores, costs, soften);
+      const Number total = forward(team, work);
+      for (int slot = 0; slot < work.count && team.rank == 0; ++slot)
+        report(work.utterances[slot], total.get(slot), spoiled >> slot & 1, soften);
+      if constexpr (sizeof(typename Number::Real) == sizeof(double)) {
+        if (!soften && (with_backward() || Number::kHasCosts) && is_beyond(total.to_log(), kMaxDoubleTotal)) continue;
+      }
+      if (with_backward()) backward(team, work, total);
       return;
     }
-    const int spoiled = read_frames(team, work);
-    Many total = forward(team, work);
-    EACH(slot, work.utterances.size())
-      totals[work.utterances[slot]] = spoiled >> slot & 1 ? infinity() - infinity() : total.get(int(slot)).to_log();
-    if (!with_backward) return;
-    backward(team, work, total);
-    store_arc_counts(team, work, spoiled);
   }
 
-  KERNEL Work open(const Team& team) const {
-    Work work;
-    work.utterances = order.slice(int64(team.index) * kSlots, smaller(int64(team.index + 1) * kSlots, order.size()));
-    const int graph = work.graph = int(batch.graph_of[work.utterances[0]]);
-    work.node_states = graphs.entering.own_rows(graphs.node_states, graph);
-    work.node_columns = graphs.entering.own_rows(graphs.node_columns, graph);
-    work.num_states = graphs.leaving.row_splits[graph + 1] - graphs.leaving.row_splits[graph];
-    work.num_nodes = int(work.node_states.size());
-    work.num_columns = int(batch.keys(work.utterances[0]).size());
-    work.num_steps = int(batch.durations[work.utterances[0]]) + 1;
-    work.num_layers = with_backward ? work.num_steps + 1 : 2;
-    work.merges = graphs.merging.rows.size() > 0;
-    Span<Real> left = scratch.row(team.lane, room);
-    const auto take = [&](int64 floats) {
-      const Span<Real> taken = left.slice(0, floats * kSlots);
-      left = left.slice(taken.size(), left.size());
-      return taken;
-    };
-    work.emissions = view_as<Many>(take(2 * int64(work.num_steps) * work.num_columns));
-    work.history = view_as<Many>(take(2 * int64(work.num_layers) * work.num_nodes));
-    work.merged = view_as<Many>(take(2 * int64(work.num_states)));
-    work.backward = view_as<Many>(take(2 * int64(work.num_states)));
-    work.onward = view_as<Many>(take(2 * int64(work.num_nodes)));
-    work.column_shares = view_as<Value>(take(work.num_columns));
-    work.arc_shares = view_as<Value>(take(arc_counts.size() ? own_arcs(work, graphs.arc_nodes).size() : 0));
-    return work;
-  }
-
-  template <class T>
-  KERNEL Span<T> own_arcs(const Work& work, Span<T> all) const { return graphs.leaving.own_entries(all, work.graph); }
-
-  // Fills `emissions`, and returns a bit for each slot that met NaN or +inf, there or in the graph. A barrier.
-  KERNEL int read_frames(Team& team, const Work& work) const {
-    constexpr int kAcross = Team::size < 32 ? 1 : 32;  // A warp to a row.
-    for (int t = team.rank / kAcross; t < work.num_steps; t += Team::size / kAcross) {
-      const Span<Many> emissions = work.emissions.row(t, work.num_columns);
-      for (int slot = 0; slot < kSlots; ++slot) {
-        const int utterance = slot < work.utterances.size() ? work.utterances[slot] : -1;
-        const int64 duration = utterance < 0 ? -1 : batch.durations[utterance];
-        const int64 first = t < duration ? batch.cell_starts[utterance] + int64(t) * work.num_columns : 0;
-        for (int column = team.rank % kAcross; column < work.num_columns; column += kAcross) {
-          const Real at_end = t == duration && column == 0 ? 0 : -infinity();
-          in_slot(emissions[column].twos, slot) = t < duration ? cells[first + column] : at_end;
-        }
-      }
-    }
-    team.sync();  // `twos` holds logs, which a flat loop converts as vectors.
-    int spoiled = Matrix<Real>(graphs.leaving, leaving_weights, work.graph).spoiled(team) ? ~0 : 0;
-    EACH(i, work.emissions.size()) {
-      for (int slot = 0; slot < kSlots; ++slot) {
-        const Chance<Real> emission = Chance<Real>::from_log(in_slot(work.emissions[i].twos, slot));
-        work.emissions[i].set(slot, emission);
-        spoiled |= int(emission.spoiled()) << slot;
-      }
-    }
-    return team.reduce(spoiled, BitOr());
+  KERNEL void report(int utterance, const Weight& total, bool is_spoiled, bool is_softened) const {
+    const double log_total = is_spoiled ? not_a_number() : total.to_log();
+    if (!is_softened) totals[utterance] = log_total;
+    if constexpr (Number::kHasCosts)
+      excesses[utterance] = log_total == -infinity() ? 0 : total.mean() - costs.own_scale * log_total;
   }
 
   // The forward chances of the states before `step`. Every worker must call it.
-  KERNEL Span<Many> states_before(Team& team, const Work& work, const Matrix<Real>& merging, int step) const {
-    if (!work.merges) return work.layer(step);
-    merging.multiply(team, work.layer(step), [&](int state, const Many& sum) { work.merged[state] = sum; });
+  KERNEL Span<Number> states_before(Team& team, const Work& work, const Matrix<Ones>& merging, int step) const {
+    if (!work.graph.merges()) return work.layer(step);
+    merging.multiply(team, work.layer(step), [&](int state, const Number& sum) { work.merged[state] = sum; });
     return work.merged;
   }
 
-  KERNEL Many forward(Team& team, const Work& work) const {
-    const Matrix<Real> entering(graphs.entering, entering_weights, work.graph);
-    const Matrix<Real> merging(graphs.merging, merging_weights, work.graph);
-    // The first node belongs to the start state, and the last is the final state's only one.
-    EACH(node, work.num_nodes) work.history[node] = node == 0 ? Many::one() : Many::zero();
+  KERNEL Number forward(Team& team, const Work& work) const {
+    const Layout& graph = work.graph;
+    const auto entering = work.weights.entering(graph);
+    const Matrix<Ones> merging(graph.merging(), {});
+    EACH(node, graph.num_nodes) work.history[node] = node == 0 ? Number::one() : Number::zero();
     team.sync();
-    Many total = Many::zero();
+    Number total = Number::zero();
     for (int t = 0; t < work.num_steps; ++t) {
       interruption_point();
-      const Span<Many> emissions = work.emissions.row(t, work.num_columns), next = work.layer(t + 1);
-      entering.multiply(team, states_before(team, work, merging, t), [&](int node, const Many& sum) {
-        next[node] = sum * emissions[work.node_columns[node]];
+      const Span<Number> emissions = work.emissions_at(t), next = work.layer(t + 1);
+      entering.multiply(team, states_before(team, work, merging, t), [&](int node, const Number& sum) {
+        next[node] = sum * emissions[graph.node_columns[node]];
       });
-      for (int slot = 0; slot < work.utterances.size(); ++slot)
-        if (t == batch.durations[work.utterances[slot]]) total.set(slot, next[work.num_nodes - 1].get(slot));
+      for (int slot = 0; slot < kSlots; ++slot)
+        if (t == work.segments[slot].duration) total.set(slot, next[graph.num_states - 1].get(slot));
     }
     return total;
   }
 
   // The backward chances are divided by the total from the outset, so their products with forward ones are posteriors.
-  KERNEL void backward(Team& team, const Work& work, const Many& total) const {
-    const Matrix<Real> leaving(graphs.leaving, leaving_weights, work.graph);
-    const Matrix<Real> merging(graphs.merging, merging_weights, work.graph);
-    const int final_state = work.num_states - 1;
-    EACH(state, work.num_states) work.backward[state] = state == final_state ? total.inverse() : Many::zero();
-    EACH(column, work.num_columns) work.column_shares[column] = Value{};
-    EACH(arc, work.arc_shares.size()) work.arc_shares[arc] = Value{};
+  KERNEL void backward(Team& team, const Work& work, const Number& total) const {
+    const Layout& graph = work.graph;
+    const auto leaving = work.weights.leaving(graph);
+    const Matrix<Ones> merging(graph.merging(), {});
+    const int final_state = graph.num_states - 1;
+    EACH(state, graph.num_states) work.backward[state] = state == final_state ? total.inverse() : Number::zero();
+    EACH(column, graph.num_columns) work.column_shares[column] = Share{};
+    EACH(arc, work.arc_shares.size()) work.arc_shares[arc] = Share{};
     team.sync();
     for (int t = work.num_steps - 1; t >= 0; --t) {
       interruption_point();
       share_among_columns(team, work, t);
       if (work.arc_shares.size()) share_among_arcs(team, work, states_before(team, work, merging, t));
-      store_posteriors(team, work, t);
+      for (int slot = 0; slot < kSlots; ++slot) {
+        if (t < work.segments[slot].duration)
+          store(team, work.column_shares, slot, posteriors.cells, covariances.cells,
+                batch.first_cell(work.segments[slot], t));
+      }
+      EACH(column, graph.num_columns) work.column_shares[column] = Share{};
       // Slots end at different steps, so the final state stays ready for each.
-      leaving.multiply(team, work.onward, [&](int state, const Many& sum) {
+      leaving.multiply(team, work.onward, [&](int state, const Number& sum) {
         if (state != final_state) work.backward[state] = sum;
       });
     }
-  }
-
-  // Either all utterances have graph 0, or each has its own. A spoiled one's counts stay zero.
-  KERNEL void store_arc_counts(Team& team, const Work& work, int spoiled) const {
-    for (int slot = 0; slot < work.utterances.size(); ++slot) {
-      if (spoiled >> slot & 1) continue;
-      const int64 sharers_before = work.utterances[slot] - work.graph;
-      const int64 first = graphs.leaving.entry_splits[work.graph] + sharers_before * work.arc_shares.size();
-      EACH(arc, work.arc_shares.size()) arc_counts[first + arc] = in_slot(work.arc_shares[arc], slot);
-    }
+    for (int slot = 0; slot < work.count; ++slot)
+      store(team, work.arc_shares, slot, posteriors.arcs, covariances.arcs,
+            batch.first_count(work.utterances[slot], graph));
   }
 
   // Also fills `onward`. Ends with a barrier.
   KERNEL void share_among_columns(Team& team, const Work& work, int t) const {
-    const Span<Many> emissions = work.emissions.row(t, work.num_columns), reached = work.layer(t + 1);
-    EACH(node, work.num_nodes) {
-      const int column = work.node_columns[node];
-      const Many after = work.backward[work.node_states[node]], posterior = reached[node] * after;
+    const Span<Number> emissions = work.emissions_at(t), reached = work.layer(t + 1);
+    EACH(node, work.graph.num_nodes) {
+      const int column = work.graph.node_columns[node];
+      const Number after = work.backward[work.graph.node_states[node]];
       work.onward[node] = after * emissions[column];
-      if constexpr (kSlots == 1) {
-        if (posterior.twos > -Many::kNegligible) atomic_add(work.column_shares[column], posterior.plain());
-      } else if constexpr (Team::size == 1) {
-        work.column_shares[column] += posterior.plain();
-      } else {
-        Value share = posterior.plain();
-        for (int slot = 0; slot < kSlots; ++slot)
-          atomic_add(in_slot(work.column_shares[column], slot), in_slot(share, slot));
-      }
+      (reached[node] * after).add_to(work.column_shares[column]);
     }
     team.sync();
   }
 
-  KERNEL void share_among_arcs(Team& team, const Work& work, Span<Many> before) const {
-    const Span<const int> sources = own_arcs(work, graphs.arc_sources), nodes = own_arcs(work, graphs.arc_nodes);
-    const Span<const Chance<Real>> weights = own_arcs(work, view_as<const Chance<Real>>(arc_weights));
-    EACH(arc, nodes.size()) {
+  KERNEL void share_among_arcs(Team& team, const Work& work, Span<Number> before) const {
+    const Span<int> sources = work.graph.arc_sources, nodes = work.graph.arc_nodes;
+    const Span<Weight> weights = work.weights.of_arcs();
+    EACH(arc, nodes.size())
       work.arc_shares[arc] += (before[sources[arc]] * work.onward[nodes[arc]] * weights[arc]).plain();
-    }
   }
 
-  // Also clears `column_shares` for the next step.
-  KERNEL void store_posteriors(Team& team, const Work& work, int t) const {
-    for (int slot = 0; slot < work.utterances.size(); ++slot) {
-      const int utterance = work.utterances[slot];
-      if (t >= batch.durations[utterance]) continue;
-      const Span<Real> posteriors = batch.cells(cells, utterance, t, work.num_columns);
-      EACH(column, work.num_columns) posteriors[column] = in_slot(work.column_shares[column], slot);
+  KERNEL void store(Team& team, Span<Share> shares, int slot, SomeFloats plain, SomeFloats with_costs,
+                    int64 first) const {
+    if constexpr (Number::kHasCosts) {
+      plain.fill(team, first, shares.size(), [&](int64 i) { return shares[i].posterior; });
+      with_costs.fill(team, first, shares.size(), [&](int64 i) { return shares[i].covariance; });
+    } else {
+      plain.fill(team, first, shares.size(), [&](int64 i) { return in_slot(shares[i], slot); });
     }
-    EACH(column, work.num_columns) work.column_shares[column] = Value{};
   }
 };
-REGISTER_SIMD(DenseTotals<float, float>);
-REGISTER_SIMD(DenseTotals<float, Floats>);
-REGISTER(DenseTotals<double, double>);
+
+using FloatChance = Chance<float>;
+using FloatChances = Chance<Floats>;
+using DoubleChance = Chance<double>;
+REGISTER_SIMD(DenseTotals<FloatChance>);
+REGISTER_SIMD(DenseTotals<FloatChances>);
+REGISTER(DenseTotals<DoubleChance>);
+REGISTER_SIMD(DenseTotals<Expectation>);
 
 }  // namespace fsa

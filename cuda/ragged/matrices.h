@@ -4,12 +4,6 @@
 #include "ragged/tile.h"
 #include "team/simd.h"
 
-#ifdef __CUDACC_RTC__
-#define UNROLLED _Pragma("unroll")
-#else
-#define UNROLLED _Pragma("GCC unroll 8")
-#endif
-
 namespace fsa {
 
 // Transposes each matrix. Entries move as integers of their size.
@@ -118,13 +112,13 @@ struct MatrixProducts {
     Sum sums[kRows][kLanes] = {};
     for (int term = 0; term < terms.size(); ++term) {
       const int64 offset = int64(terms.begin + term) * across;
-      UNROLLED for (int r = 0; r < kRows; ++r) {
+      WHOLLY_UNROLLED for (int r = 0; r < kRows; ++r) {
         const Sum factor = left[firsts[r] + offset];
         SIMD_LOOP for (int j = 0; j < kLanes; ++j) sums[r][j] += factor * panel.at[term][lane + j];
       }
     }
     const int count = smaller(kLanes, columns.size() - lane);
-    UNROLLED for (int r = 0; r < kRows; ++r) {
+    WHOLLY_UNROLLED for (int r = 0; r < kRows; ++r) {
       if (row + r >= p.height) break;
       const int64 first = p.out + int64(row + r) * p.width + columns.begin + lane;
       SIMD_LOOP for (int j = 0; j < kLanes; ++j) {

@@ -1,6 +1,6 @@
 // Vector instructions on the host. A kernel that is listed with REGISTER_SIMD, in place of REGISTER, is
 // compiled for AVX-512, for AVX2 and for the baseline, and runs as the best that the processor has. As
-// in torch, ATEN_CPU_CAPABILITY=avx2 or =default lowers the choice. Multiply-add stays unfused in all.
+// in torch, ATEN_CPU_CAPABILITY=avx2 or =default lowers the choice. Only `fused` fuses a multiply-add.
 //
 // The compiler does the vectorising: write branch-free loops with EACH_SIMD, `simd_exp` and `simd_log`.
 #pragma once
@@ -9,14 +9,22 @@
 
 #ifdef __CUDACC_RTC__
 #define SIMD_LOOP
+#define UNROLLED _Pragma("unroll 4")
+#define WHOLLY_UNROLLED _Pragma("unroll")
 #else
 #define SIMD_LOOP _Pragma("omp simd")
+#define UNROLLED _Pragma("GCC unroll 4")
+#define WHOLLY_UNROLLED _Pragma("GCC unroll 16")
 #endif
 
 // EACH, where no iteration reads or writes what another writes. That rules out a running sum.
 #define EACH_SIMD(i, count) SIMD_LOOP for (int i = team.rank; i < int(count); i += team.size)
 
 namespace fsa {
+
+// a * b + c, rounded once. On x86 without AVX2 it is a slow call.
+KERNEL float fused(float a, float b, float c) { return fmaf(a, b, c); }
+KERNEL double fused(double a, double b, double c) { return fma(a, b, c); }
 
 KERNEL double simd_exp(double x) { return exp(x); }
 KERNEL double simd_log(double x) { return log(x); }
@@ -70,7 +78,7 @@ inline int vector_bits() {
   static const int bits = [] {
     const char* const limit = getenv("ATEN_CPU_CAPABILITY");
     const auto limited_to = [&](const char* name) { return limit && strcmp(limit, name) == 0; };
-    if (limited_to("default") || !__builtin_cpu_supports("avx2")) return 128;
+    if (limited_to("default") || !__builtin_cpu_supports("avx2") || !__builtin_cpu_supports("fma")) return 128;
     const bool has_avx512 = __builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512dq") &&
                             __builtin_cpu_supports("avx512bw") && __builtin_cpu_supports("avx512vl");
     return has_avx512 && !limited_to("avx2") ? 512 : 256;
@@ -80,10 +88,10 @@ inline int vector_bits() {
 
 template <class Kernel>
 struct Dispatched : Kernel {
-  __attribute__((flatten, noinline, target("avx512f,avx512dq,avx512bw,avx512vl"))) void avx512(Team& team) const {
+  __attribute__((flatten, noinline, target("fma,avx512f,avx512dq,avx512bw,avx512vl"))) void avx512(Team& team) const {
     Kernel{*this}(team);  // A copy, which no store can alias.
   }
-  __attribute__((flatten, noinline, target("avx2"))) void avx2(Team& team) const { Kernel{*this}(team); }
+  __attribute__((flatten, noinline, target("avx2,fma"))) void avx2(Team& team) const { Kernel{*this}(team); }
 
   void operator()(Team& team) const {
     const int bits = vector_bits();

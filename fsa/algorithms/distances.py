@@ -7,9 +7,9 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.autograd.function import once_differentiable
 
 from fsa.algorithms.connect import useful_states
+from fsa.algorithms.flows import arc_gradient, log_shares
 from fsa.algorithms.host import from_host
 from fsa.algorithms.levels import is_acyclic, name_cycle, name_member
 from fsa.algorithms.path_scores import Sweep
@@ -47,16 +47,18 @@ class _LogSums(torch.autograd.Function):
         return totals
 
     @staticmethod
-    @once_differentiable
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, None, None, None, None]:
-        """The same sum the other way, seeded by the gradient: once for its positive part, once for its negative."""
         scores, sources, dests, totals = ctx.saved_tensors
-        flows = []
-        for part in (grad, -grad):
-            seeds = (part.clamp(min=0).log() - totals).masked_fill_(totals == -math.inf, -math.inf)
-            onward, _ = _solve(dests, sources, scores, seeds, True, ctx.complain)
-            flows.append((totals[sources] + scores + onward[dests]).exp())
-        return (flows[0] - flows[1]).to(scores.dtype), None, None, None, None
+
+        def flow(shares: Tensor, values: Tensor, pulls: bool) -> Tensor:
+            """A sum over paths again: once for the positive part of the values, and once for the negative."""
+            ends, live = (sources, dests) if pulls else (dests, sources), shares > 0
+            arcs = ends[0][live], ends[1][live], shares[live].log()
+            parts = [_solve(*arcs, part.clamp(min=0).log(), True, ctx.complain)[0].exp() for part in (values, -values)]
+            return parts[0] - parts[1]
+
+        shares = log_shares(scores, totals, dests, sources)
+        return arc_gradient(shares, grad, dests, sources, flow).to(scores.dtype), None, None, None, None
 
 
 def log_sums(

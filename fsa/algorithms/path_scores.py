@@ -9,13 +9,13 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.autograd.function import once_differentiable
 
 from fsa.algorithms.entering import group_entering
+from fsa.algorithms.flows import arc_gradient, log_shares
 from fsa.algorithms.levels import levels_of
 from fsa.core.fsa import Fsa
 from fsa.core.structure import Structure
-from ragged.indexes import empty_ints, gather
+from ragged.indexes import count_up, empty_ints, gather
 from ragged.launch import C_NAMES, eager, launch
 
 
@@ -49,6 +49,21 @@ class Sweep:
         self.launch("PathScores", scores, state_scores=totals, best_arcs=best_arcs)
         return totals, best_arcs
 
+    def differentiable_gradient(self, scores: Tensor, totals: Tensor, best_arcs: Tensor, grad: Tensor) -> Tensor:
+        """That of the arcs' `scores`, from that of the states' `totals`."""
+        ends = self.structure.sources(), self.structure.batch_dests()
+        owners, neighbours = ends if self.arguments["backward"] else ends[::-1]
+        if self.log_semiring:
+            shares = log_shares(scores, totals, owners, neighbours)
+        else:
+            shares = (gather(best_arcs, owners) == count_up(len(owners), owners.device)).double()
+        return arc_gradient(shares, grad, owners, neighbours, self._flow).to(scores.dtype)
+
+    def _flow(self, shares: Tensor, values: Tensor, pulls: bool) -> Tensor:
+        values, teams = values.clone(memory_format=torch.contiguous_format), self.structure.num_fsas
+        launch("LinearSweep", values.device, teams, sweep=self.arguments, shares=shares, pulls=pulls, values=values)
+        return values
+
 
 class _StateScores(torch.autograd.Function):
     @staticmethod
@@ -59,9 +74,10 @@ class _StateScores(torch.autograd.Function):
         return totals
 
     @staticmethod
-    @once_differentiable
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, None]:
         scores, totals, best_arcs = ctx.saved_tensors
+        if torch.is_grad_enabled():
+            return ctx.sweep.differentiable_gradient(scores, totals, best_arcs, grad), None
         arc_grads = scores.new_empty(len(scores))
         ctx.sweep.launch(
             "PathScoresGrad",

@@ -56,6 +56,9 @@ class AttributeStore:
         return self._structure.device
 
     def __getattr__(self, name: str) -> Any:
+        linked = self.__dict__.get("_linked")  # See fsa/core/parameters.py.
+        if linked and (name == "_tensor_attr" or name in linked.per_arc):
+            return linked.current() if name == "_tensor_attr" else linked.current()[name]
         for store in ("_tensor_attr", "_non_tensor_attr"):
             if name in self.__dict__.get(store, ()):
                 return self.__dict__[store][name]

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 from torch import Tensor
 
 from fsa.core.attribute_store import AttributeValueError
-from fsa.core.fsa import Fsa, PerArc, assemble
+from fsa.core.fsa import Fsa, PerArc, assemble, with_joins_of
 from fsa.core.structure import Structure
 from ragged import RaggedTensor
 from ragged.indexes import gather
@@ -54,7 +54,7 @@ def carry(structure: Structure, labels: Tensor, *origins: Origin, given: Mapping
 
 def from_arc_map(fsa: Fsa, structure: Structure, arc_map: Tensor, without: tuple[str, ...] = ()) -> Fsa:
     """The output of an algorithm each of whose arcs is one of the input's, with its label."""
-    return carry(structure, gather(fsa.labels, arc_map, -1), Origin(fsa, arc_map, without))
+    return with_joins_of(carry(structure, gather(fsa.labels, arc_map, -1), Origin(fsa, arc_map, without)), fsa)
 
 
 def _is_float(value: PerArc) -> bool:

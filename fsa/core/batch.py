@@ -11,7 +11,7 @@ import ragged
 from fsa.core.arcs import pack
 from fsa.core.attribute_store import AttributeValueError
 from fsa.core.attributes import from_arc_map
-from fsa.core.fsa import Fsa, assemble
+from fsa.core.fsa import Fsa, assemble, with_joins_of
 from fsa.core.structure import Structure
 from ragged.indexes import check_same_device, count_up, gather, zero_ints
 from ragged.launch import eager
@@ -38,7 +38,7 @@ def _join(fsas: Sequence[Fsa], names: Iterable[str], others: dict[str, Any]) -> 
         if len({isinstance(value, Tensor) for value in values}) > 1:
             raise TypeError(f"the attribute {name!r} is ragged in some inputs and a plain tensor in others")
         per_arc[name] = torch.cat(values) if isinstance(values[0], Tensor) else ragged.cat(values, 0)
-    return assemble(structure, torch.cat([fsa.labels for fsa in fsas]), per_arc, others)
+    return with_joins_of(assemble(structure, torch.cat([fsa.labels for fsa in fsas]), per_arc, others), *fsas)
 
 
 @eager

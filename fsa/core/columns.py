@@ -1,18 +1,12 @@
 """Making automata from columns of arcs."""
 
-import operator
-from collections.abc import Sequence
-from typing import Any
-
 import torch
 from torch import Tensor
 
-from fsa.core.arcs import check_num_states
 from fsa.core.attributes import from_arc_map
-from fsa.core.fsa import Fsa, PerArc, assemble, survey_of
+from fsa.core.fsa import Fsa, PerArc, assemble
 from fsa.core.structure import Structure
-from ragged.indexes import as_ints, check_range, check_same_device, check_size, count_up, gather, splits_from_ids
-from ragged.launch import eager
+from ragged.indexes import check_size, count_up, gather, splits_from_ids
 
 
 def grouped(state_splits: Tensor | None, num_states: int, sources: Tensor, dests: Tensor) -> tuple[Structure, Tensor]:
@@ -42,45 +36,3 @@ def label_loop(max_label: int, device: torch.device) -> Fsa:
     labels = count_up(check_size(max_label + 1, "arcs"), device) + 1
     labels[-1:].fill_(-1)
     return from_columns(2, torch.zeros_like(labels), labels == -1, labels, {})
-
-
-@eager
-def from_arcs(
-    sources: Tensor | Sequence[int],
-    dests: Tensor | Sequence[int],
-    labels: Tensor | Sequence[int],
-    scores: Tensor | Sequence[float] | None = None,
-    *,
-    num_states: int | None = None,
-    **attributes: Any,
-) -> Fsa:
-    given = {"sources": sources, "dests": dests, "labels": labels}
-    device = next((each.device for each in (*given.values(), scores) if isinstance(each, Tensor)), torch.device("cpu"))
-    columns = {name: _int_column(column, name, device) for name, column in given.items()}
-    check_same_device(**{name: column.device for name, column in columns.items()})
-    sources, dests, labels = columns.values()
-    if not len(sources) == len(dests) == len(labels):
-        raise ValueError(f"sources, dests and labels must be of one length, not {[*map(len, columns.values())]}")
-    if num_states is None:
-        highest = max(int(sources.max()), int(dests.max())) if len(labels) else -2
-        num_states = highest + (1 if (labels == -1).any() else 2)
-    elif operator.index(num_states) < 0:
-        raise ValueError(f"num_states cannot be negative, but is {num_states}")
-    check_range(sources, num_states, "sources", lowest=0)
-    check_range(dests, num_states, "dests", lowest=0)
-    check_num_states(num_states, len(labels))
-    structure, order = grouped(None, num_states, sources, dests)
-    unordered = assemble(structure.checked(), labels, {}, {})  # Only to check the attributes, and to be reordered.
-    if not isinstance(scores, Tensor):
-        scores = torch.tensor([0] * len(labels) if scores is None else scores, dtype=torch.float32, device=device)
-    for name, value in {"scores": scores, **attributes}.items():
-        setattr(unordered, name, value)
-    fsa = from_arc_map(unordered, structure, order)
-    survey_of(fsa)
-    return fsa
-
-
-def _int_column(column: Tensor | Sequence[int], name: str, device: torch.device) -> Tensor:
-    if not isinstance(column, Tensor):
-        column = torch.tensor(column, dtype=None if len(column) else torch.int32, device=device)
-    return as_ints(column, name)

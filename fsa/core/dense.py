@@ -5,15 +5,16 @@ from __future__ import annotations
 import copy
 import math
 from collections.abc import Sequence
+from functools import cached_property
 from itertools import accumulate
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from ragged import RaggedShape, RaggedTensor
-from ragged.indexes import MAX_ELEMENTS, check_size, first_true, gather, ranges, splits_from_sizes
+from ragged.indexes import MAX_ELEMENTS, check_size, first_true, gather, ranges, splits_from_sizes, uploaded
 from ragged.launch import eager
 from ragged.shape import shape_of
 
@@ -33,14 +34,33 @@ class DenseFsaVec:
             raise TypeError(f"log_probs must be a float tensor, not {getattr(log_probs, 'dtype', type(log_probs))}")
         if log_probs.ndim != 3:
             raise ValueError(f"log_probs must be [sequence][frame][class], not of the shape {list(log_probs.shape)}")
-        if log_probs.numel() > MAX_ELEMENTS:
-            raise RuntimeError(f"log_probs has {log_probs.numel():,} entries; the limit is {MAX_ELEMENTS:,}")
+        self._adopt(log_probs)
         sequences, starts, durations = _checked_segments(supervision_segments, log_probs.shape, allow_truncate)
         check_size(int(durations.sum()) + 3 * len(durations), "frames")
+        self._segments = (sequences * log_probs.shape[1] + starts).tolist(), durations.tolist()
+
+    # Lengths of a padded batch that are on a GPU, and that the host has not waited for.
+    _unread_lengths: Tensor | None = None
+
+    def _adopt(self, log_probs: Tensor) -> None:
+        if log_probs.numel() > MAX_ELEMENTS:
+            raise RuntimeError(f"log_probs has {log_probs.numel():,} entries; the limit is {MAX_ELEMENTS:,}")
         self._output = log_probs if log_probs.itemsize > 1 else log_probs.float()  # No kernel reads 8-bit floats.
-        self._duration = torch.from_numpy(durations.astype(np.int32))
-        first_rows = sequences * log_probs.shape[1] + starts  # In log_probs as [row][class].
-        self._first_rows = torch.from_numpy(first_rows.astype(np.int32))
+
+    @cached_property
+    def _segments(self) -> tuple[list[int], list[int]]:
+        """[segment] its first row, in the output as [row][class], and its frames."""
+        if self._unread_lengths is None:  # It was pickled with the tensors alone.
+            return self._first_rows.tolist(), self._duration.tolist()
+        return from_padded(self._output, self._unread_lengths, "dense")._segments
+
+    @cached_property
+    def _first_rows(self) -> Tensor:
+        return torch.from_numpy(np.array(self._segments[0], np.int32))
+
+    @cached_property
+    def _duration(self) -> Tensor:
+        return torch.from_numpy(np.array(self._segments[1], np.int32))
 
     @property
     def _log_probs(self) -> Tensor:
@@ -75,7 +95,7 @@ class DenseFsaVec:
 
     def dim0(self) -> int:
         """The number of segments."""
-        return len(self._duration)
+        return len(self._segments[1] if self._unread_lengths is None else self._unread_lengths)
 
     def is_cpu(self) -> bool:
         """Whether the network's output is on the CPU."""
@@ -135,14 +155,30 @@ Lengths = Tensor | np.ndarray | Sequence[int]
 NetworkOutput = DenseFsaVec | RaggedTensor | Tensor | np.ndarray | Sequence[Any]
 
 
+def with_segments(output: Tensor, first_rows: list[int], durations: list[int]) -> DenseFsaVec:
+    """From segments that are known to lie within the output."""
+    dense = DenseFsaVec.__new__(DenseFsaVec)
+    dense._adopt(output)
+    check_size(sum(durations) + 3 * len(durations), "frames")
+    dense._segments = first_rows, durations
+    return dense
+
+
 @eager
-def as_dense(output: NetworkOutput, name: str = "dense", lengths: Lengths | None = None) -> DenseFsaVec:
-    """A DenseFsaVec from any form of a network's output, which errors call `name`. docs/automata.md lists the forms."""
+def as_dense(
+    output: NetworkOutput, name: str = "dense", lengths: Lengths | None = None, may_wait: bool = True
+) -> DenseFsaVec:
+    """A DenseFsaVec from any form of a network's output, which errors call `name`. docs/losses.md lists the forms.
+
+    Without `may_wait`, lengths that are on the output's GPU stay there, unchecked, until the host needs them.
+    """
     if _is_pair(output) and lengths is None:
         output, lengths = output  # type: ignore[misc]
     if isinstance(output, (Tensor, np.ndarray)):
         if lengths is None:
             raise TypeError(f"{name} is a padded tensor, so lengths must be given; or give a list of utterances")
+        if not may_wait and _is_on_one_gpu(output, lengths):
+            return _with_unread_lengths(output, lengths)  # type: ignore[arg-type]
         return from_padded(output, lengths, name)
     if lengths is not None:
         raise TypeError(f"lengths go only with a padded tensor, and {name} is a {type(output).__name__}")
@@ -154,7 +190,7 @@ def as_dense(output: NetworkOutput, name: str = "dense", lengths: Lengths | None
                 f"{name} must be [utterance][frame] with values of [frame][class], "
                 f"but has {output.num_axes} axes and values of the shape {list(output.values.shape)}"
             )
-        return _end_to_end(output.values, output.shape.row_splits(1).cpu().diff().tolist())
+        return _of_rows(output.values, output.shape.row_splits(1).cpu().diff().tolist())
     if not isinstance(output, Sequence):
         raise TypeError(
             f"{name} must be of type DenseFsaVec, not {type(output).__name__}; "
@@ -168,6 +204,21 @@ def _is_pair(output: Any) -> bool:
     if not (isinstance(output, (tuple, list)) and len(output) == 2 and isinstance(output[0], (Tensor, np.ndarray))):
         return False
     return output[0].ndim == 3 or getattr(output[1], "ndim", 1) < 2
+
+
+def _is_on_one_gpu(output: Any, lengths: Any) -> bool:
+    """Whether these are a padded batch and its lengths, with nothing wrong that the host can see."""
+    if not (isinstance(lengths, Tensor) and lengths.is_cuda and isinstance(output, Tensor)):
+        return False
+    is_batch = output.is_floating_point() and output.ndim == 3 and lengths.shape == output.shape[:1]
+    return is_batch and lengths.dtype in (torch.int32, torch.int64) and lengths.device == output.device
+
+
+def _with_unread_lengths(output: Tensor, lengths: Tensor) -> DenseFsaVec:
+    dense = DenseFsaVec.__new__(DenseFsaVec)
+    dense._adopt(output)
+    dense._unread_lengths = lengths.to(torch.int64, copy=True, memory_format=torch.contiguous_format)
+    return dense
 
 
 def _as_floats(values: Any, name: str) -> Tensor:
@@ -189,14 +240,21 @@ def from_padded(
     count, frames, _ = log_probs.shape
     hint = f" frames; {name} must be [utterance][frame][class], and not transposed"
     most = frames + overrun if frames else 0
-    lengths = checked_lengths(lengths, count, lengths_name, most, hint)
-    columns = [torch.arange(count, device="cpu"), torch.zeros_like(lengths), lengths]
-    return DenseFsaVec(log_probs, torch.stack(columns, dim=1), overrun)
+    durations = [min(length, frames) for length in listed_lengths(lengths, count, lengths_name, most, hint)]
+    return with_segments(log_probs, [i * frames for i in range(count)], durations)
 
 
-def _end_to_end(rows: Tensor, lengths: list[int]) -> DenseFsaVec:
-    segments = np.array([[0] * len(lengths), [0, *accumulate(lengths)][:-1], lengths], np.int64)
-    return DenseFsaVec(rows[None], torch.from_numpy(segments.T))
+def end_to_end(dense: DenseFsaVec) -> DenseFsaVec:
+    """The same segments, one after another in a single sequence that has no other frames. Gradients pass through."""
+    rows, (first_rows, durations) = dense._output.flatten(0, 1), dense._segments
+    if [*first_rows, len(rows)] != list(accumulate(durations, initial=0)):
+        chosen = ranges(*splits_from_sizes(dense._duration), dense._first_rows, 1)
+        rows = gather(rows, uploaded(chosen, rows.device))
+    return _of_rows(rows, durations)
+
+
+def _of_rows(rows: Tensor, lengths: list[int]) -> DenseFsaVec:
+    return with_segments(_as_floats(rows, "log_probs")[None], list(accumulate(lengths, initial=0))[:-1], lengths)
 
 
 def _from_list(utterances: list[Any], name: str) -> DenseFsaVec:
@@ -209,14 +267,14 @@ def _from_list(utterances: list[Any], name: str) -> DenseFsaVec:
             if each.shape[1] != utterances[0].shape[1]:
                 raise ValueError(f"{name}[{i}] has {each.shape[1]} classes, but the first has {utterances[0].shape[1]}")
     if not utterances:
-        return _end_to_end(torch.zeros((0, 0), device="cpu"), [])
+        return _of_rows(torch.zeros((0, 0), device="cpu"), [])
     _as_matrix(utterances[0], f"{name}[0]")
     lengths = [each.shape[0] for each in utterances]
     if isinstance(utterances[0], np.ndarray):
-        return _end_to_end(_as_floats(np.concatenate(utterances), name), lengths)
+        return _of_rows(_as_floats(np.concatenate(utterances), name), lengths)
     if len(devices := {each.device for each in utterances}) > 1:
         raise ValueError(f"mixed devices: {name} has utterances on {' and '.join(sorted(map(str, devices)))}")
-    return _end_to_end(torch.cat(utterances) if len(utterances) > 1 else utterances[0], lengths)
+    return _of_rows(torch.cat(utterances) if len(utterances) > 1 else utterances[0], lengths)
 
 
 def _as_matrix(frames: Any, name: str) -> Tensor:
@@ -239,6 +297,21 @@ def as_frames(chunk: Tensor | np.ndarray, name: str, num_classes: int | None = N
 
 def checked_lengths(given: Lengths, count: int | None, name: str, most: int = MAX_ELEMENTS, hint: str = "") -> Tensor:
     """A caller's length for each of `count` utterances, or of any number, as int64 on the CPU."""
+    return torch.tensor(listed_lengths(given, count, name, most, hint), dtype=torch.int64, device="cpu")
+
+
+def listed_lengths(given: Lengths, count: int | None, name: str, most: int, hint: str) -> list[int]:
+    is_plain = type(given) is list and len(given) == count and {*map(type, given)} == {int}
+    lengths = cast(list[int], given) if is_plain else _length_tensor(given, count, name).tolist()
+    for row, length in enumerate(lengths):
+        if not 0 <= length <= most:
+            if length < 0:
+                raise ValueError(f"{name}[{row}] must be 0 or more, but is negative: {length}")
+            raise ValueError(f"{name}[{row}] is {length}, but there is room for only {most}{hint}")
+    return lengths
+
+
+def _length_tensor(given: Lengths, count: int | None, name: str) -> Tensor:
     try:
         lengths = given if isinstance(given, Tensor) else torch.tensor(given, device="cpu")
     except (TypeError, ValueError, RuntimeError) as error:
@@ -248,12 +321,6 @@ def checked_lengths(given: Lengths, count: int | None, name: str, most: int = MA
     if lengths.ndim != 1 or count not in (None, len(lengths)):
         each = "utterance" if count is None else f"of {count} utterances"
         raise ValueError(f"{name} needs an entry for each {each}, not the shape {list(lengths.shape)}")
-    lengths = lengths.to("cpu", torch.int64)
-    for row, length in enumerate(lengths.tolist()):
-        if not 0 <= length <= most:
-            if length < 0:
-                raise ValueError(f"{name}[{row}] must be 0 or more, but is negative: {length}")
-            raise ValueError(f"{name}[{row}] is {length}, but there is room for only {most}{hint}")
     return lengths
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -14,13 +15,14 @@ from fsa.core.attribute_store import AttributeStore, PerArc, check_per_arc, unle
 from fsa.core.k2_pickles import ForK2, as_k2_attribute
 from fsa.core.structure import Structure
 from ragged.arguments import checked
-from ragged.indexes import as_ints, first_true
+from ragged.indexes import as_ints, first_true, uploaded
 from ragged.launch import eager
 
 if TYPE_CHECKING:
     import graphviz
 
     from fsa.core.files import FilePath
+    from fsa.core.from_arcs import Column
     from fsa.core.symbols import SymbolTable
 
 
@@ -42,6 +44,7 @@ class Fsa(AttributeStore):
     aux_labels: Any  # A tensor or a RaggedTensor, where there are any.
 
     _labels: Tensor
+    _has_joins = False  # Whether `union`, `concat` or `closure` gave it epsilons, which the dense functions misread.
     _properties: tuple[int, props.Survey] | None  # With the version of the labels that it describes.
 
     def __init__(self, arcs: Tensor | RaggedArc, aux_labels: PerArc | None = None, properties: Any = None) -> None:
@@ -140,13 +143,29 @@ class Fsa(AttributeStore):
 
     def _converted(self, structure: Structure, convert: Callable[[Any], Any]) -> Fsa:
         per_arc = {name: convert(value) for name, value in self._tensor_attr.items()}
-        return assemble(structure, convert(self._labels), per_arc, dict(self._non_tensor_attr))
+        return with_joins_of(assemble(structure, convert(self._labels), per_arc, dict(self._non_tensor_attr)), self)
+
+    def _with_scores(self, scores: Tensor) -> Fsa:
+        """The same automaton with other scores. It shares the rest, so what is known about that still holds."""
+        other = assemble(
+            self._structure, self._labels, self._tensor_attr | {"scores": scores}, dict(self._non_tensor_attr)
+        )
+        other.__dict__["_properties"] = self._properties
+        return with_joins_of(other, self)
 
     @checked
     def to(self, device: torch.device | str) -> Fsa:
         """A copy on `device` with all its attributes, or itself if it is there already. Gradients pass through."""
         structure = self._structure.to(device)
-        return self if structure is self._structure else self._converted(structure, lambda value: value.to(device))
+        if structure is self._structure:
+            return self
+        place = structure.device
+        moved = self._converted(structure, lambda x: uploaded(x, place) if isinstance(x, Tensor) else x.to(place))
+        # The host finds properties faster than one of a GPU's teams, and with no wait. An error can wait for their use.
+        with contextlib.suppress(ValueError):
+            if survey := survey_of(self) if self.is_cpu() else known_survey(self):
+                moved.__dict__["_properties"] = moved._labels._version, survey
+        return moved
 
     def clone(self) -> Fsa:
         """A copy with labels, scores and per-arc attributes of its own. Gradients pass through."""
@@ -243,23 +262,34 @@ class Fsa(AttributeStore):
 
     @staticmethod
     def from_arcs(
-        sources: Tensor | Sequence[int],
-        dests: Tensor | Sequence[int],
-        labels: Tensor | Sequence[int],
-        scores: Tensor | Sequence[float] | None = None,
+        sources: Column,
+        dests: Column,
+        labels: Column,
+        scores: Column | None = None,
         *,
-        num_states: int | None = None,
+        num_states: int | Sequence[int] | None = None,
+        final_states: Column | None = None,
         **attributes: Any,
     ) -> Fsa:
-        """One automaton from the `sources`, `dests`, `labels` and `scores` of its arcs, each [arc], in any order.
+        """An automaton from the `sources`, `dests`, `labels` and `scores` of its arcs, each [arc], in any order.
+
+        For a batch, give [graph][arc] as lists of lists or of tensors, as matrices or as RaggedTensors, with each
+        graph's states numbered from 0. Only `sources` needs the rows; the other columns may be flat.
 
         Arcs are grouped by source, and otherwise keep their order. Scores default to 0. The final state is the one
-        that arcs labelled -1 enter, and the last of `num_states`; where there are none, one is added. Other keywords
-        become attributes. Gradients reach them and the scores.
-        """
-        from fsa.core.columns import from_arcs
+        that arcs labelled -1 enter, and the last of `num_states`; where there are none, one is added. Each of
+        `final_states` gets such an arc. In a batch, those two may have an entry for each graph.
 
-        return from_arcs(sources, dests, labels, scores, num_states=num_states, **attributes)
+        Other keywords become attributes, and a list with a number for each arc becomes a tensor. Gradients reach them
+        and the scores. Those that are parameters are followed, so the automaton lasts through training.
+
+        >>> graphs = Fsa.from_arcs([[0, 1], [0]], [[1, 1], [1]], [[7, 8], [9]], final_states=[[1], [1]])
+        >>> graphs.labels.tolist()
+        [7, 8, -1, 9, -1]
+        """
+        from fsa.core.from_arcs import from_arcs
+
+        return from_arcs(sources, dests, labels, scores, num_states=num_states, final_states=final_states, **attributes)
 
     @staticmethod
     def from_str(
@@ -391,14 +421,25 @@ def assemble(structure: Structure, labels: Tensor, per_arc: dict[str, Any], othe
     return fsa
 
 
+def with_joins_of(fsa: Fsa, *inputs: Fsa) -> Fsa:
+    """`fsa`, which has the arcs of `inputs`, and so any epsilons that joined theirs."""
+    fsa.__dict__["_has_joins"] = any(each._has_joins for each in inputs)
+    return fsa
+
+
+def known_survey(fsa: Fsa) -> props.Survey | None:
+    """The properties of an Fsa, if they have been found since its labels were last edited."""
+    known = fsa.__dict__.get("_properties")
+    return known[1] if known and known[0] == fsa._labels._version else None
+
+
 @eager
 def survey_of(fsa: Fsa) -> props.Survey:
     """The properties of an Fsa, found again if its labels have been edited."""
-    version = fsa._labels._version
-    known = fsa.__dict__.get("_properties")
-    if known is None or known[0] != version:
-        known = fsa.__dict__["_properties"] = (version, props.survey(fsa._structure, fsa._labels))
-    return known[1]
+    if (found := known_survey(fsa)) is None:
+        found = props.survey(fsa._structure, fsa._labels)
+        fsa.__dict__["_properties"] = fsa._labels._version, found
+    return found
 
 
 def plain_aux_labels(fsa: Fsa, operation: str) -> Tensor:

@@ -59,23 +59,25 @@ def to_str(p: int) -> str:
 class Survey(NamedTuple):
     bits: int
     max_labels: list[int]  # [fsa]
+    max_states: int
+    max_arcs: int
+    max_odd_arcs: int  # Those whose label is not that of the first arc into their destination.
 
 
 def survey(structure: Structure, labels: Tensor) -> Survey:
     """Look at every arc once; a ValueError if the labels do not fit the structure."""
     device = structure.device
-    found = empty_ints(2 * structure.num_fsas, device).view(2, -1)
+    found = empty_ints(5 * structure.num_fsas, device).view(5, -1)
     launch(
         "Properties",
         device,
         structure.num_fsas,
         graphs=structure.graphs,
         labels=labels,
-        touched=zero_ints(structure.num_states, device),
-        lacking=found[0],
-        max_labels=found[1],
+        scratch=zero_ints(2 * structure.num_states, device),
+        found=found,
     )
-    lacking, max_labels = found.tolist()
+    lacking, max_labels, *sizes = found.tolist()
     bits = ALL & ~functools.reduce(operator.or_, lacking, 0 if lacking else NONEMPTY)
     if not bits & VALID:
         arc = first_true(((labels == -1) != (structure.dests == structure.final_of_arcs())) | (labels < -1))
@@ -83,4 +85,4 @@ def survey(structure: Structure, labels: Tensor) -> Survey:
             f"arc {arc} enters state {structure.dests[arc]} with the label {labels[arc]}: "
             "the label must be -1 on arcs that enter the final state, and 0 or more on all others"
         )
-    return Survey(bits, max_labels)
+    return Survey(bits, max_labels, *(max(each, default=0) for each in sizes))

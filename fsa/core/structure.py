@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 import torch
 from torch import Tensor
 
-from ragged.indexes import first_true, gather
+from ragged.indexes import first_true, gather, uploaded
 from ragged.shape import RaggedShape, shape_of
 
 T = TypeVar("T")
@@ -110,8 +110,13 @@ class Structure:
 
     def to(self, device: torch.device | str) -> Structure:
         """A copy on `device`, or itself if it is there already."""
-        shape = self.shape.to(device)
-        return self if shape is self.shape else Structure(shape, self.dests.to(device))
+        dests = uploaded(self.dests, torch.device(device))
+        if dests is self.dests:
+            return self
+        moved = Structure(self.shape.to(device, non_blocking=True), dests)
+        if not self.batched:
+            moved.batch_shape = shape_of([uploaded(self.state_splits, dests.device), moved.arc_splits], self.num_arcs)
+        return moved
 
     def checked(self) -> Structure:
         """Raise unless this structure, which came from a caller, is valid."""

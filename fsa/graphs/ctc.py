@@ -10,8 +10,7 @@ import torch
 from fsa.core.columns import from_columns
 from fsa.core.fsa import Fsa, assemble
 from fsa.core.structure import Structure
-from fsa.words.tokens import as_label
-from ragged import RaggedTensor
+from ragged import RaggedTensor, _native
 from ragged.indexes import MAX_ELEMENTS, as_ints, check_size, count_up
 from ragged.launch import eager
 
@@ -68,46 +67,31 @@ def ctc_graph(
     check_size(5 * len(tokens) + 2 * len(sizes), "arcs")
     if blank and (tokens == blank).any():  # As in k2, a transcript may hold 0 even where that is the blank.
         raise ValueError(f"symbols holds the blank, {blank}")
-    columns = map(torch.from_numpy, _ctc_arcs(tokens, sizes, modified, blank))
-    state_splits, arc_splits, dests, labels, aux_labels = (column.int() for column in columns)
-    per_arc = {"scores": torch.zeros(len(labels), dtype=torch.float32, device="cpu"), "aux_labels": aux_labels}
+    built, aux_labels = _native.ctc_graphs(tokens, sizes, modified, blank)
+    state_splits, arc_splits, dests, labels = map(torch.from_numpy, built)
+    scores = torch.zeros(len(aux_labels), dtype=torch.float32, device="cpu")
+    per_arc = {"scores": scores, "aux_labels": torch.from_numpy(aux_labels)}
     graphs = assemble(Structure.of(state_splits, arc_splits, dests), labels, per_arc, {})
-    return graphs.to(device or (symbols.device if isinstance(symbols, RaggedTensor) else "cpu"))
+    device = device or (symbols.device if isinstance(symbols, RaggedTensor) else None)
+    return graphs.to(device) if device else graphs
 
 
-def _flat_tokens(symbols: Sequence[Sequence[int]] | RaggedTensor) -> tuple[np.ndarray, np.ndarray]:
+def _flat_tokens(symbols: Sequence[Sequence[int]] | RaggedTensor) -> tuple[np.ndarray, list[int]]:
     """The tokens of all the transcripts, and how many each has."""
     if isinstance(symbols, RaggedTensor):
         if symbols.num_axes != 2:
             raise ValueError(f"symbols must be [transcript][token], but has {symbols.num_axes} axes")
-        tokens = as_ints(symbols.values, "symbols").cpu().numpy()
-        sizes = symbols.shape.row_splits(1).diff().cpu().numpy()
+        tokens = as_ints(symbols.values, "symbols").cpu().numpy().astype(np.int64)
+        sizes = symbols.shape.row_splits(1).diff().tolist()
     else:
         try:
             symbols = list(symbols)
-            sizes = np.fromiter(map(len, symbols), np.int64)
+            sizes = list(map(len, symbols))
             tokens = np.fromiter(map(operator.index, itertools.chain.from_iterable(symbols)), np.int64)
         except (TypeError, OverflowError) as error:
             raise TypeError(f"symbols must be a list of lists of token ids, or a RaggedTensor: {error}") from error
-    if (wrong := (tokens < 0) | (tokens > MAX_ELEMENTS)).any():
-        raise ValueError(f"symbols must be from 0 to {MAX_ELEMENTS}, but one is {tokens[wrong][0]}")
+    if sum(sizes) != len(tokens):
+        raise TypeError("symbols must be a list of lists of token ids, or a RaggedTensor")
+    if np.count_nonzero(wrong := tokens >> 31):
+        raise ValueError(f"symbols must be from 0 to {MAX_ELEMENTS}, but one is {tokens[wrong != 0][0]}")
     return tokens, sizes
-
-
-def _ctc_arcs(tokens: np.ndarray, sizes: np.ndarray, modified: bool, blank: int) -> list[np.ndarray]:
-    """State splits, arc splits, destinations, labels and aux labels. NumPy costs least on arrays so small."""
-    ends = np.cumsum(sizes + 1)
-    upcoming = np.insert(tokens, np.cumsum(sizes), -1)  # [pair of states] its token, or -1 for the final state
-    following = np.roll(upcoming, -1)
-    first = 2 * (np.arange(len(upcoming)) - np.repeat(ends - sizes - 1, sizes + 1))  # [pair] its blank state
-    blanks, zeros, is_token = np.full_like(upcoming, blank), np.zeros_like(upcoming), upcoming >= 0
-    skips = is_token & (modified | (upcoming != following))
-    # [pair][five arcs]: two leave the blank state, and three the token's.
-    exists = np.stack([np.ones_like(is_token), np.ones_like(is_token), is_token, is_token, skips], 1)
-    dests = first[:, None] + np.array([0, 1, 2, 1, 3])
-    labels = np.stack([blanks, upcoming, blanks, upcoming, following], 1)
-    named = as_label(upcoming, blank)
-    aux_labels = np.stack([zeros, named, zeros, zeros, np.roll(named, -1)], 1)
-    degrees = np.stack([zeros + 2, 2 * is_token + skips], 1)
-    splits = [np.concatenate([[0], counts]) for counts in (2 * ends, np.cumsum(degrees))]
-    return [*splits, dests[exists], labels[exists], aux_labels[exists]]

@@ -6,7 +6,7 @@ from torch import Tensor
 
 from fsa.core.dense import Lengths, NetworkOutput, as_dense
 from fsa.core.fsa import Fsa
-from fsa.losses.forward_backward import log_totals
+from fsa.losses.derivatives import log_totals
 from fsa.losses.reduction import check_reduction, reduced
 from fsa.search.utterances import Utterances
 from ragged.launch import eager
@@ -39,10 +39,10 @@ def mmi_loss(
     check_reduction(reduction)
     if not math.isfinite(den_scale):
         raise ValueError(f"den_scale must be finite, not {den_scale}")
-    dense = as_dense(dense, "dense", lengths)
+    dense = as_dense(dense, "dense", lengths, may_wait=False)
     dense = dense._reading(dense._log_probs)  # The two gradients nearly cancel, which half precision cannot bear.
-    numerators = log_totals(Utterances(num_graphs, dense, names=("num_graphs", "dense")))
-    denominators = log_totals(Utterances(den_graph, dense, names=("den_graph", "dense")))
+    numerators = log_totals(Utterances(num_graphs, dense, names=("num_graphs", "dense"), checks_labels=False))
+    denominators = log_totals(Utterances(den_graph, dense, names=("den_graph", "dense"), checks_labels=False))
     no_path = numerators.minimum(denominators) == -math.inf  # Not where either is NaN.
     losses = (den_scale * denominators - numerators).masked_fill(no_path, math.inf)
     return reduced(losses, reduction, zero_infinity).to(dense._output.dtype)

@@ -4,7 +4,7 @@ from torch import Tensor
 
 from fsa.core.dense import Lengths, NetworkOutput, as_dense
 from fsa.core.fsa import Fsa
-from fsa.losses.forward_backward import log_totals
+from fsa.losses.derivatives import log_totals
 from fsa.losses.viterbi import best_totals
 from fsa.search.utterances import Utterances
 from ragged.launch import eager
@@ -23,7 +23,7 @@ def dense_tot_scores(
 
     A path scores its arcs, plus the network's output for each label that it reads. The total is their log-sum, or
     without `log_semiring` their maximum. No lattice is built, and time is O(frames * arcs). Gradients reach the frames
-    and `graphs.scores`.
+    and `graphs.scores`, and are differentiable in turn.
 
     `dense` is the output in any form: a padded [utterance][frame][class] tensor, with its `lengths` as a tensor or a
     list; those two as a pair; a RaggedTensor [utterance][frame] of class vectors; a list of [frame][class] tensors or
@@ -38,5 +38,6 @@ def dense_tot_scores(
     >>> dense_tot_scores(fsa.ctc_graph([[1]]), coin_tosses, [3]).exp()  # Six of the eight.
     tensor([0.7500], dtype=torch.float64)
     """
-    utterances = Utterances(graphs, as_dense(dense, "dense", lengths), a_to_b_map, names=("graphs", "dense"))
+    dense = as_dense(dense, "dense", lengths, may_wait=not log_semiring)
+    utterances = Utterances(graphs, dense, a_to_b_map, ("graphs", "dense"), checks_labels=not log_semiring)
     return log_totals(utterances) if log_semiring else best_totals(utterances)

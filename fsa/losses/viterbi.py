@@ -4,27 +4,21 @@ import torch
 from torch import Tensor
 
 from fsa.algorithms.entering import group_entering
+from fsa.losses.paths import path_scores
 from fsa.search.utterances import Utterances
-from ragged import RaggedTensor
 from ragged.indexes import empty_ints, gather, materialized
 from ragged.launch import C_NAMES, lanes_for, launch
-from ragged.shape import shape_of
 
 
 def best_totals(utterances: Utterances) -> Tensor:
-    """[utterance] float64. The scores are added up again along the path, which is how autograd follows it."""
-    graphs, log_probs = utterances.graphs, utterances.dense._log_probs
-    path, totals = _best_paths(utterances, log_probs)
-    labels = gather(graphs.labels, path, -1)
-    cells = (utterances.step_rows * utterances.num_classes + labels).masked_fill_(labels < 0, -1)
-    steps = gather(graphs.scores, path).double() + gather(log_probs.flatten(), cells).double()
-    sums = RaggedTensor(shape_of([utterances.step_splits], utterances.num_steps), steps).sum()
-    return sums.where(totals.isfinite(), totals)
+    """[utterance] float64."""
+    path, totals = best_paths(utterances)
+    return path_scores(utterances, path, 1).where(totals.isfinite(), totals)
 
 
-def _best_paths(utterances: Utterances, log_probs: Tensor) -> tuple[Tensor, Tensor]:
+def best_paths(utterances: Utterances) -> tuple[Tensor, Tensor]:
     """[step] the arc taken, or -1 where there is no path; and [utterance] the total."""
-    graphs, device = utterances.graphs, utterances.device
+    graphs, log_probs, device = utterances.graphs, utterances.dense._log_probs, utterances.device
     entering, arcs = graphs._structure.derived(group_entering)
     states = utterances.num_graph_states.cpu().long()
     max_states = max(states.tolist(), default=0)

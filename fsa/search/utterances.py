@@ -1,14 +1,15 @@
 """What the two dense intersections share: pairing graphs with utterances, and making the result an Fsa."""
 
-import copy
+import warnings
 from functools import cached_property
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from fsa.core.dense import DenseFsaVec, step_splits_of, steps_of
+from fsa.core.dense import DenseFsaVec, step_splits_of, steps_of, with_segments
 from fsa.core.fsa import Fsa, survey_of
+from fsa.core.properties import EPSILON_FREE
 from ragged.indexes import as_ints, check_range, check_same_device, count_up, gather, ranges, zero_ints
 from ragged.launch import kernel_enum
 from ragged.rows import select_rows
@@ -29,13 +30,16 @@ def _one_segment_per_graph(dense: DenseFsaVec, a_to_b_map: Tensor, num_graphs: i
     if len(segments) != num_graphs:
         raise ValueError(f"a_to_b_map needs an entry for each of {num_graphs} graphs, but has {len(segments)}")
     check_range(segments, dense.dim0(), "a_to_b_map", lowest=0)
-    chosen = copy.copy(dense)
-    chosen._duration, chosen._first_rows = dense._duration[segments.cpu()], dense._first_rows[segments.cpu()]
+    first_rows, durations = ([column[i] for i in segments.tolist()] for column in dense._segments)
+    chosen = with_segments(dense._output, first_rows, durations)
     return chosen, select_rows([steps_of(dense)[0]], segments.to(dense.device))[1]
 
 
 class Utterances:
-    """The segments of a DenseFsaVec, each with its graph. Errors call the two by the caller's `names`."""
+    """The segments of a DenseFsaVec, each with its graph. Errors call the two by the caller's `names`.
+
+    With `checks_labels` off, the caller looks at the labels itself, and calls `check_labels` if one is wrong.
+    """
 
     def __init__(
         self,
@@ -43,18 +47,30 @@ class Utterances:
         dense: DenseFsaVec,
         a_to_b_map: Tensor | None = None,
         names: tuple[str, str] = ("a_fsas", "b_fsas"),
+        checks_labels: bool = True,
     ) -> None:
-        check_same_device(**{names[0]: graphs.device, names[1]: dense.device})
-        num_graphs = graphs._structure.num_fsas
+        self.device, num_graphs = graphs._structure.device, graphs._structure.num_fsas
+        if dense.device != self.device:
+            check_same_device(**{names[0]: self.device, names[1]: dense.device})
         self.seqframes = None  # [step] -> row of the caller's `dense.scores`, where the two differ
         if a_to_b_map is not None:
             dense, self.seqframes = _one_segment_per_graph(dense, a_to_b_map, num_graphs)
-        self.graphs, self.dense, self.device, self.count = graphs, dense, graphs.device, dense.dim0()
+        self.graphs, self.dense, self.count = graphs, dense, dense.dim0()
         if num_graphs not in (1, self.count):
             raise ValueError(f"{self.count} segments need one graph, or one each, but {names[0]} has {num_graphs}")
-        self.graph_of = (zero_ints if num_graphs == 1 else count_up)(self.count, self.device)
         self.num_classes = dense._output.shape[2]
-        self._check_labels()
+        if graphs._has_joins and not graphs.properties & EPSILON_FREE:
+            warnings.warn(
+                f"{names[0]} has epsilons from union, concat, closure or reverse, and here each reads a frame "
+                "of class 0; give that call epsilons=False",
+                stacklevel=5,
+            )
+        if checks_labels:
+            self.check_labels()
+
+    @cached_property
+    def graph_of(self) -> Tensor:
+        return (zero_ints if self.graphs._structure.num_fsas == 1 else count_up)(self.count, self.device)
 
     @cached_property
     def step_splits(self) -> Tensor:
@@ -88,7 +104,7 @@ class Utterances:
             "step_splits": self.step_splits,
         }
 
-    def _check_labels(self) -> None:
+    def check_labels(self) -> None:
         for graph, label in enumerate(survey_of(self.graphs).max_labels):
             if label >= self.num_classes and self.count:
                 raise ValueError(

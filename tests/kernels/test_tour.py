@@ -46,6 +46,25 @@ def graph_losses(device, dtype):
         yield from (totals, *torch.autograd.grad(totals.sum(), log_probs))
 
 
+def distributions(device, dtype):
+    graphs, log_probs = skewed_graphs(device, dtype), scores(0, 2, 4, 5, device=device, dtype=dtype)
+    yield fsa.dense_sample(graphs, (log_probs, [4, 3]), 300, generator=torch.Generator().manual_seed(0)).values
+    for graph in (graphs[1], fsa.ctc_topo(39, device=device)):  # A sparse one for all, and a full one.
+        log_probs = 9 * scores(0, 2, 3, 40, device=device, dtype=dtype)
+        graph.scores = 9 * scores(1, graph.num_arcs, device=device, dtype=dtype)
+        for function in (fsa.dense_tot_scores, fsa.dense_entropy):
+            found = function(graph, (log_probs, [2, 3]))
+            yield from (found, *torch.autograd.grad(found.sum(), (log_probs, graph.scores)))
+
+
+def second_derivatives(device, dtype):
+    lattices = fsa.intersect_dense(
+        skewed_graphs(device, dtype), dense(scores(0, 2, 3, 5, device=device, dtype=dtype), [3, 2]), 99
+    )
+    (posteriors,) = torch.autograd.grad(lattices.get_tot_scores().sum(), lattices.scores, create_graph=True)
+    return torch.autograd.grad(posteriors.square().sum(), lattices.scores)
+
+
 def streams(device, dtype):
     for frames_dtype in REALS:
         stream = SearchStream(skewed_graphs(device, dtype)[0], 3.0, 2.0, 4, 12)
@@ -144,6 +163,8 @@ REALS, HALVES = (torch.float32, torch.float64), (torch.float16, torch.bfloat16)
 PARTS = {
     automata: REALS,
     graph_losses: (*REALS, *HALVES),
+    distributions: REALS,
+    second_derivatives: (torch.float64,),
     streams: REALS,
     ragged_numbers: (*REALS, torch.int32, torch.int64),
     ragged_copies: (torch.uint8, torch.int16, torch.int32, torch.int64),
@@ -157,7 +178,7 @@ PARTS = {
     lm_searches: (torch.float32,),
 }
 STOPS = [(part, dtype) for part, dtypes in PARTS.items() for dtype in dtypes]
-HOST_ONLY = {"DenseTotals<float, Floats>"}  # Utterances side by side in a vector register.
+HOST_ONLY = {"DenseTotals<FloatChances>"}  # Utterances side by side in a vector register.
 
 
 @pytest.fixture(autouse=True)

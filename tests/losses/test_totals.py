@@ -145,7 +145,7 @@ def test_nan_and_inf_spoil_only_their_own_utterance(device, log_semiring, bad):
 @pytest.mark.parametrize("log_semiring", [True, False])
 def test_a_label_edited_out_of_range_without_a_trace_gives_nan(device, log_semiring):
     graph, log_probs = fsa.ctc_graph([[1]], device=device), random_frames(3, 1, 4, 2, device=device).requires_grad_()
-    assert ours([4], log_semiring=log_semiring)(graph, log_probs).isfinite()
+    assert graph.properties and ours([4], log_semiring=log_semiring)(graph, log_probs).isfinite()
     graph.labels.data[1] = 2**31 - 1
     total = ours([4], log_semiring=log_semiring)(graph, log_probs)
     total.backward()
@@ -189,6 +189,9 @@ def test_edits_count_in_the_next_call_and_not_in_a_pending_backward(device):
         assert fsa.dense_tot_scores(graph, (frames, [1])).item() == pytest.approx(-2)
     pending = fsa.dense_tot_scores(graph, (frames, [1]))
     graph.labels.data[0], graph.scores.data[0] = 2, 0.5
+    if graph.is_cuda():  # No GPU is waited for, so an edit with no trace shows only as NaN.
+        assert fsa.dense_tot_scores(graph, (frames, [1])).isnan()
+        graph.labels[:1] += 0
     assert fsa.dense_tot_scores(graph, (frames, [1])).item() == pytest.approx(-3.5)
     frames += 1
     for _ in range(2):
@@ -224,5 +227,5 @@ def test_mismatched_arguments_are_named(device):
     frames = torch.zeros(3, 2, 3, device=device), [2, 2, 2]
     with pytest.raises(ValueError, match="but graphs has 2"):
         fsa.dense_tot_scores(fsa.ctc_graph([[1], [2]], device=device), frames)
-    with pytest.raises(TypeError, match="dense must be"):
+    with pytest.raises(TypeError, match="dense is a padded tensor"):
         fsa.dense_tot_scores(fsa.ctc_topo(1, device=device), frames[0])
