@@ -8,7 +8,7 @@ if find_spec("ragged._native") is None:
         "`python -m pip install --editable .`; or, to use an installed copy, start Python from another folder."
     )
 
-from ragged import nn
+from ragged import compiler, ecosystem, nn  # noqa: F401
 from ragged.create import (
     arange,
     from_arrow,
@@ -22,6 +22,7 @@ from ragged.create import (
     from_row_splits,
     from_sparse_csr,
     from_tensors,
+    group_by,
 )
 from ragged.data import collate
 from ragged.methods.base import Sorted
@@ -48,6 +49,7 @@ __all__ = [
     "from_row_splits",
     "from_sparse_csr",
     "from_tensors",
+    "group_by",
     "index",
     "index_and_sum",
     "nn",

@@ -58,6 +58,8 @@ def _is_number(value: Any) -> bool:
 
 
 def _whole(value: Any) -> Any:
+    if isinstance(value, torch.SymInt):  # A size that is being exported, which must not be fixed at its example.
+        return value
     try:
         return operator.index(value)
     except TypeError:
@@ -127,7 +129,7 @@ def checked(function: Callable[P, R]) -> Callable[P, R]:
     title = function.__qualname__.removesuffix(".__init__").rpartition(".")[2]
     positional: list[tuple[int, frozenset[type], _Parameter]] = []
     named: dict[str, _Parameter] = {}
-    is_ready = False
+    is_ready, is_method = False, int(code.co_varnames[:1] == ("self",))
 
     def read_annotations() -> None:
         """At the first call, since they may name what is defined later. Threads that race write the same."""
@@ -140,10 +142,8 @@ def checked(function: Callable[P, R]) -> Callable[P, R]:
                 found += [] if each.kind is each.KEYWORD_ONLY else [(i, parameter.exact, parameter)]
         positional[:], is_ready = found, True
 
-    @functools.wraps(function)
-    def wrapper(*args: Any, **kwargs: Any) -> R:
-        if is_dynamo_compiling():  # The checks would break its graph.
-            return function(*args, **kwargs)
+    def fitted(args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Any, ...]:
+        """Apart from `wrapper`, because the compiler must be able to read every variable that that one closes over."""
         if not is_ready:
             read_annotations()
         for i, exact, parameter in positional:
@@ -155,6 +155,12 @@ def checked(function: Callable[P, R]) -> Callable[P, R]:
             for name, value in kwargs.items():
                 if name in named and type(value) not in named[name].exact:
                     kwargs[name] = named[name].fitted(value, title)
+        return args
+
+    @functools.wraps(function)
+    def wrapper(*args: Any, **kwargs: Any) -> R:
+        if (kwargs or len(args) > is_method) and not is_dynamo_compiling():  # The checks would break its graph.
+            args = fitted(args, kwargs)
         return function(*args, **kwargs)
 
     return wrapper

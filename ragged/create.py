@@ -8,12 +8,14 @@ import torch
 from torch import Tensor
 from torch.nn.utils.rnn import PackedSequence
 
-from ragged.indexes import as_ints, first_true, gather, int_tensor, ranges
+from ragged.arguments import checked
+from ragged.indexes import as_ints, check_range, check_size, first_true, gather, int_tensor, ranges, splits_from_ids
 from ragged.launch import eager
 from ragged.layouts import columnar, items
 from ragged.layouts.packed import unpack
 from ragged.layouts.padded import unpad
-from ragged.shape import RaggedShape, checked_shape, shape_from_lengths, shape_from_row_ids
+from ragged.operators import is_traced
+from ragged.shape import RaggedShape, checked_shape, fitted_splits, shape_from_lengths, shape_from_row_ids, shape_of
 from ragged.tensor import RaggedTensor
 
 Ints = Tensor | Sequence[int]
@@ -23,10 +25,15 @@ def _grouped(values: Tensor | RaggedTensor, rows: RaggedShape) -> RaggedTensor:
     """Ragged values gain one more axis. Row descriptions may come from the CPU, as torch's lengths do."""
     rows = rows.to(values.device) if rows.device.type == "cpu" else rows
     if isinstance(values, RaggedTensor):
-        if len(values) != rows.numel():
+        if values.size(0) != rows.numel():
             raise ValueError(f"the rows have {rows.numel()} elements, but values has {len(values)}")
         return RaggedTensor(rows.compose(values.shape), values.values)
     return RaggedTensor(rows, values)
+
+
+def _traced_rows(splits: Tensor, values: Tensor | RaggedTensor) -> RaggedShape:
+    """Whose number of elements a tracer knows to be that of the values."""
+    return shape_of([fitted_splits(splits, values.size(0))], values.size(0))
 
 
 def _device_of(values: Any) -> torch.device:
@@ -37,7 +44,7 @@ def _device_of(values: Any) -> torch.device:
     return values.device
 
 
-@eager
+@checked
 def from_row_splits(values: Tensor | RaggedTensor, row_splits: Ints) -> RaggedTensor:
     """Cut `values`, [element][dense dimensions...], into rows: row i is `values[row_splits[i] : row_splits[i + 1]]`.
 
@@ -46,7 +53,8 @@ def from_row_splits(values: Tensor | RaggedTensor, row_splits: Ints) -> RaggedTe
     >>> from_row_splits(torch.tensor([7, 8, 9]), [0, 2, 2, 3]).tolist()
     [[7, 8], [], [9]]
     """
-    return _grouped(values, checked_shape([int_tensor(row_splits, "row_splits", _device_of(values))]))
+    splits = as_ints(int_tensor(row_splits, "row_splits", _device_of(values)), "row_splits")
+    return _grouped(values, _traced_rows(splits, values) if is_traced() else checked_shape([splits]))
 
 
 @eager
@@ -55,12 +63,34 @@ def from_row_ids(values: Tensor | RaggedTensor, row_ids: Ints, num_rows: int | N
     return _grouped(values, shape_from_row_ids(int_tensor(row_ids, "row_ids", _device_of(values)), num_rows))
 
 
-@eager
+@checked
 def from_row_lengths(values: Tensor | RaggedTensor, row_lengths: Ints) -> RaggedTensor:
     """Cut `values` into rows, of which row i has the next `row_lengths[i]`."""
-    return _grouped(
-        values, shape_from_lengths(int_tensor(row_lengths, "row_lengths", _device_of(values)), "row_lengths")
-    )
+    rows = shape_from_lengths(int_tensor(row_lengths, "row_lengths", _device_of(values)), "row_lengths")
+    return _grouped(values, _traced_rows(rows.row_splits(1), values) if is_traced() else rows)
+
+
+@eager
+def group_by(values: Tensor | RaggedTensor, ids: Ints, num_rows: int | None = None) -> RaggedTensor:
+    """Copy `values[i]` to row `ids[i]`. The ids may come in any order, and each row keeps the order of its values.
+
+    `num_rows` defaults to one more than the highest id. Values that are ragged already gain one more axis.
+
+    >>> group_by(torch.tensor([7, 8, 9]), [2, 0, 2]).tolist()
+    [[8], [], [7, 9]]
+    """
+    ids = as_ints(int_tensor(ids, "ids", _device_of(values)), "ids")
+    if len(ids) != len(values):
+        raise ValueError(f"ids needs an entry for each of {len(values)} values, but has {len(ids)}")
+    if num_rows is None:
+        num_rows = max(int(ids.max()) + 1, 0) if len(ids) else 0
+    elif num_rows < 0:
+        raise ValueError(f"num_rows cannot be negative, but is {num_rows}")
+    check_size(num_rows + 1, "rows")
+    check_range(ids, num_rows, "ids", lowest=0)
+    ordered, order = ids.to(values.device).sort(stable=True)
+    rows = shape_of([splits_from_ids(ordered, num_rows)], len(ids))
+    return _grouped(values[order] if isinstance(values, RaggedTensor) else gather(values, order.int()), rows)
 
 
 @eager
@@ -90,7 +120,7 @@ def from_tensors(tensors: Iterable[Tensor], ragged_dims: int | None = None) -> R
     return RaggedTensor(*items.join_items(list(tensors), ragged_dims))
 
 
-@eager
+@checked
 def from_padded(
     padded: Tensor,
     lengths: Any = None,

@@ -1,13 +1,16 @@
 """Flat index arithmetic: row splits, row ids, and gathering through maps in which -1 means "nothing"."""
 
 from functools import lru_cache
-from typing import Any
+from typing import Any, cast
 
 import torch
 from torch import Tensor
-from torch.autograd import forward_ad
+from torch.compiler import is_dynamo_compiling
 
-from ragged.launch import C_NAMES, eager, launch, teams_for
+from ragged.arguments import checked
+from ragged.launch import C_NAMES, launch, teams_for
+from ragged.operators import is_traced, operator
+from ragged.operators import needs_grad as needs_grad
 
 MAX_ELEMENTS = 2**31 - 1
 
@@ -35,7 +38,9 @@ def uploaded(tensor: Tensor, device: torch.device) -> Tensor:
 
 
 def check_size(size: int, what: str) -> int:
-    if size > MAX_ELEMENTS:
+    if is_dynamo_compiling() or type(size) is torch.SymInt:
+        torch._check(size <= MAX_ELEMENTS)
+    elif size > MAX_ELEMENTS:
         raise RuntimeError(f"the result would have {size:,} {what}; the limit is {MAX_ELEMENTS:,}")
     return size
 
@@ -55,8 +60,11 @@ def as_ints(tensor: Tensor, name: str) -> Tensor:
         raise TypeError(f"{name} must be an int32 or int64 tensor, not {getattr(tensor, 'dtype', type(tensor))}")
     if tensor.ndim != 1:
         raise ValueError(f"{name} must have one dimension, not the shape {list(tensor.shape)}")
-    if tensor.dtype is torch.int32:
-        return tensor.contiguous()
+    return tensor.contiguous() if tensor.dtype is torch.int32 else _narrowed(tensor, name)
+
+
+@operator("narrowed(Tensor tensor, str name) -> Tensor", lambda tensor, _: empty_ints(tensor.size(0), tensor.device))
+def _narrowed(tensor: Tensor, name: str) -> Tensor:
     narrow = tensor.int().contiguous()
     if not torch.equal(narrow.long(), tensor):
         position = first_true(narrow != tensor)
@@ -85,9 +93,29 @@ def check_range(indexes: Tensor, size: int, name: str, lowest: int = -1) -> None
         raise IndexError(f"{name}[{position}] is {int(indexes[position])}, out of range for a size of {size}")
 
 
+def empty_splits(sizes: Tensor, *_: Any) -> Tensor:
+    return empty_ints(sizes.size(0) + 1, sizes.device)
+
+
+def total_of(splits: Tensor) -> int:
+    """The last of the row splits, which a tracer takes as a new size."""
+    total = cast(int, splits[-1].item())
+    if is_traced():
+        torch._check(total >= 0)
+    return total
+
+
+@operator("splits_from_sizes(Tensor sizes, str what) -> Tensor", empty_splits)
+def _splits_from_sizes(sizes: Tensor, what: str) -> Tensor:
+    return splits_from_sizes(sizes, what)[0]
+
+
 def splits_from_sizes(sizes: Tensor, what: str = "elements") -> tuple[Tensor, int]:
     """Row splits for rows of these sizes (or bools), and the total, which must fit in 32 bits."""
-    splits = empty_ints(len(sizes) + 1, sizes.device)
+    if is_traced():
+        splits = _splits_from_sizes(sizes, what)
+        return splits, total_of(splits)
+    splits = empty_splits(sizes)
     splits[0] = 0
     if sizes.dtype == torch.bool:
         torch.cumsum(sizes, 0, dtype=torch.int32, out=splits[1:])
@@ -101,11 +129,22 @@ def splits_from_ids(row_ids: Tensor, num_rows: int) -> Tensor:
     return torch.searchsorted(row_ids, count_up(num_rows + 1, row_ids.device), out_int32=True)
 
 
+@operator(
+    "ranges(Tensor splits, SymInt total, Tensor? starts, SymInt step) -> Tensor",
+    lambda splits, total, *_: splits.new_empty(total),
+)
 def ranges(splits: Tensor, total: int, starts: Tensor | None, step: int) -> Tensor:
     """Fill row r with starts[r], starts[r] + step, ... With no `starts` and a step of 0, these are row ids."""
-    out = empty_ints(total, splits.device)
-    teams = teams_for(splits.numel() - 1 + total, splits.device)
-    launch("Ranges", splits.device, teams, splits=splits, starts=starts, step=step, out=out)
+    out, device = splits.new_empty(total), splits.device
+    launch(
+        "Ranges",
+        device,
+        teams_for(splits.numel() - 1 + total, device),
+        splits=splits,
+        starts=starts,
+        step=step,
+        out=out,
+    )
     return out
 
 
@@ -116,13 +155,8 @@ def true_positions(mask: Tensor) -> Tensor:
 def inverse(indexes: Tensor, size: int) -> Tensor:
     """Where each of `size` items stands in `indexes`, which holds none twice; -1 for those absent."""
     positions = torch.full((size,), -1, dtype=torch.int32, device=indexes.device)
-    positions[indexes] = count_up(len(indexes), indexes.device)
+    positions[indexes] = count_up(indexes.size(0), indexes.device)
     return positions
-
-
-def needs_grad(tensor: Tensor) -> bool:
-    """Whether to go through autograd. In forward mode it then raises, where a bare kernel would drop the tangent."""
-    return (tensor.requires_grad and torch.is_grad_enabled()) or forward_ad._current_level >= 0
 
 
 def materialized(values: Tensor) -> Tensor:
@@ -139,7 +173,8 @@ def in_words(values: Tensor) -> tuple[str, int]:
 
 
 def empty_rows(like: Tensor, count: int, dtype: torch.dtype | None = None) -> Tensor:
-    return like.new_empty(count if like.ndim == 1 else (count, *like.shape[1:]), dtype=dtype)
+    size = count if like.ndim == 1 else (count, *like.shape[1:])
+    return like.new_empty(size) if dtype is None else like.new_empty(size, dtype=dtype)  # A keyword takes time.
 
 
 @lru_cache(maxsize=64, typed=True)
@@ -158,12 +193,31 @@ def _bits_of(value: float, dtype: torch.dtype) -> int:
     return int(torch.tensor(checked_filler(value, dtype), dtype=dtype, device="cpu").view(BITS[dtype.itemsize]))
 
 
+def _save_indexes(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
+    source, indexes = inputs[:2]
+    ctx.save_for_backward(indexes.clone() if indexes.is_inference() else indexes)
+    ctx.num_rows = source.size(0)
+
+
+def _gather_backward(ctx: Any, grad: Tensor) -> Tensor:
+    (indexes,) = ctx.saved_tensors
+    wide = grad.float() if grad.itemsize < 4 else grad  # A half-precision sum stalls after a few hundred terms.
+    sums = wide.new_zeros((ctx.num_rows + 1, *grad.shape[1:]))  # Row 0 takes what -1 gathered.
+    return sums.index_add_(0, indexes + 1, wide)[1:].to(grad.dtype)
+
+
+@operator(
+    "gather(Tensor source, Tensor indexes, Scalar filler, bool checked) -> Tensor",
+    lambda source, indexes, *_: empty_rows(source, indexes.numel()),
+    _save_indexes,
+    _gather_backward,
+)
 def _gather(source: Tensor, indexes: Tensor, filler: float, checked: bool) -> Tensor:
     if filler and source.dtype is torch.complex128:
         out = _gather(source, indexes, 0, checked)
         out[indexes < 0] = filler
         return out
-    device, num_rows, count = source.device, source.size(0), indexes.numel()
+    device, num_rows, count = source.device, source.shape[0], indexes.numel()
     out, (word, width) = empty_rows(source, count), in_words(source)
     teams = teams_for(count * width, device)
     failed = empty_ints(teams, device) if checked else None
@@ -184,29 +238,12 @@ def _gather(source: Tensor, indexes: Tensor, filler: float, checked: bool) -> Te
     return out
 
 
-class _Gather(torch.autograd.Function):
-    @staticmethod
-    def forward(ctx: Any, source: Tensor, indexes: Tensor, filler: float, checked: bool) -> Tensor:
-        ctx.save_for_backward(indexes.clone() if indexes.is_inference() else indexes)
-        ctx.num_rows = len(source)
-        return _gather(source, indexes, filler, checked)
-
-    @staticmethod
-    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, None, None, None]:
-        (indexes,) = ctx.saved_tensors
-        wide = grad.float() if grad.itemsize < 4 else grad  # A half-precision sum stalls after a few hundred terms.
-        sums = wide.new_zeros((ctx.num_rows + 1, *grad.shape[1:]))  # Row 0 takes what -1 gathered.
-        return sums.index_add_(0, indexes + 1, wide)[1:].to(grad.dtype), None, None, None
-
-
 def gather(source: Tensor, indexes: Tensor, filler: float = 0, *, checked: bool = False) -> Tensor:
     """`index_select` for maps of our own, which needs no wait for the device to report a bad index."""
-    if needs_grad(source):
-        return _Gather.apply(source, indexes, filler, checked)
     return _gather(source, indexes, filler, checked)
 
 
-@eager
+@checked
 def index_select(src: Tensor, index: Tensor, default_value: float = 0) -> Tensor:
     """`src[index]` along the first dimension, with `default_value` where the index is -1. Differentiable."""
     index = as_ints(index, "index")

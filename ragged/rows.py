@@ -15,8 +15,20 @@ from ragged.indexes import (
     materialized,
     needs_grad,
     ranges,
+    total_of,
 )
 from ragged.launch import launch, teams_for
+from ragged.operators import is_transformed, operator
+
+
+def _empty_located(splits: Tensor, indexes: Tensor | None, max_size: int) -> tuple[Tensor, Tensor]:
+    count = splits.numel() - 1 if indexes is None else indexes.numel()
+    return splits.new_empty(count), splits.new_empty(count + 1)
+
+
+@operator("locate_rows(Tensor splits, Tensor? indexes, SymInt max_size) -> (Tensor, Tensor)", _empty_located)
+def _located(splits: Tensor, indexes: Tensor | None, max_size: int) -> tuple[Tensor, Tensor]:
+    return locate_rows(splits, indexes, max_size)[:2]
 
 
 def locate_rows(splits: Tensor, indexes: Tensor | None, max_size: int = MAX_ELEMENTS) -> tuple[Tensor, Tensor, int]:
@@ -24,25 +36,21 @@ def locate_rows(splits: Tensor, indexes: Tensor | None, max_size: int = MAX_ELEM
 
     An index of -1 is an empty row, and None chooses every row. Rows are cut to `max_size`.
     """
+    if is_transformed():
+        starts, new_splits = _located(splits, indexes, max_size)
+        return starts, new_splits, total_of(new_splits)
     device, count = splits.device, splits.numel() - 1 if indexes is None else indexes.numel()
     teams = teams_for(count, device) or 1
     starts, new_splits = splits.new_empty(count), splits.new_empty(count + 1)
-    totals = torch.empty(teams, dtype=torch.int64, device=device)
-    arguments = {
-        "splits": splits,
-        "indexes": indexes,
-        "max_size": max_size,
-        "starts": starts,
-        "new_splits": new_splits,
-        "totals": totals,
-    }
-    launch("SelectRows", device, teams, offsetting=0, **arguments)
+    totals = splits.new_empty(teams, dtype=torch.int64)
+    arguments = {"splits": splits, "indexes": indexes, "max_size": max_size, "starts": starts, "totals": totals}
+    launch("SelectRows", device, teams, new_splits=new_splits, offsetting=0, **arguments)
     found = totals.tolist()
     if -1 in found and indexes is not None:
         check_range(indexes, len(splits) - 1, "indexes")
     total = check_size(sum(found), "elements")
     if teams > 1:
-        launch("SelectRows", device, teams, offsetting=1, **arguments)
+        launch("SelectRows", device, teams, new_splits=new_splits, offsetting=1, **arguments)
     return starts, new_splits, total
 
 
@@ -85,9 +93,9 @@ def take_rows(layers: Sequence[Tensor], values: Tensor, indexes: Tensor) -> tupl
     """`select_rows`, with the values in the place of their positions."""
     if not layers:
         return [], gather(values, indexes)
-    above, indexes = select_rows(layers[:-1], indexes)
+    above, indexes = select_rows(layers[:-1], indexes) if len(layers) > 1 else ([], indexes)
     starts, splits, total = locate_rows(layers[-1], indexes)
-    if needs_grad(values):
+    if needs_grad(values) or is_transformed():
         return [*above, splits], gather(values, ranges(splits, total, starts, 1))
     out = empty_rows(values, total)
     copy_rows(splits, total, values, out, source_starts=starts)

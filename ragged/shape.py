@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
+from itertools import pairwise
 from typing import Any
 
 import torch
@@ -16,13 +17,16 @@ from ragged.indexes import (
     check_same_device,
     check_size,
     count_up,
+    empty_splits,
     first_true,
     gather,
     ranges,
     splits_from_ids,
     splits_from_sizes,
+    total_of,
 )
 from ragged.launch import eager
+from ragged.operators import is_traced, is_transformed, operator
 from ragged.rows import select_rows
 
 _FEW = 256  # So few row splits are quicker to go through as a list.
@@ -60,7 +64,8 @@ class RaggedShape:
         self._boxes, self._offsets, self._regular = boxes, None, {}
         self._splits = tuple(splits)
         self._ids = [None] * len(splits)
-        self._sizes = (*[layer.numel() - 1 for layer in splits], numel)
+        rows = splits[0].numel() - 1
+        self._sizes = (rows, numel) if len(splits) == 1 else (rows, *[each.numel() - 1 for each in splits[1:]], numel)
 
     @property
     def dim0(self) -> int:
@@ -91,8 +96,12 @@ class RaggedShape:
 
     def max_size(self, axis: int) -> int:
         """The length of the longest row along `axis`; 0 if there is none."""
-        lengths = self.row_lengths(axis)
-        return int(lengths.max()) if lengths.numel() > _FEW else max(lengths.tolist(), default=0)
+        splits = self.row_splits(axis)
+        if is_traced():
+            return total_of(splits.diff(prepend=splits[:1]).amax(0, keepdim=True))
+        if splits.numel() > _FEW:
+            return int(splits.diff().max())
+        return max([end - begin for begin, end in pairwise(splits.tolist())], default=0)
 
     def row_lengths(self, axis: int = 1) -> Tensor:
         """int32 [row]: how many elements of `axis` each row has."""
@@ -102,10 +111,12 @@ class RaggedShape:
         """int32 [row + 1]: where each row begins among the elements of `axis`, and where the last ends."""
         return self._splits[check_axis(axis, self.num_axes, lowest=1) - 1]
 
-    @eager
+    @checked
     def row_ids(self, axis: int) -> Tensor:
         """int32 [element]: the row that each element of `axis` is in. It is made on first use, and kept."""
         axis = check_axis(axis, self.num_axes, lowest=1)
+        if is_transformed():  # What a transform makes must not outlive it.
+            return ranges(self._splits[axis - 1], self._sizes[axis], None, 0)
         ids = self._ids[axis - 1]
         if ids is None:
             with torch.inference_mode(False):  # Autograd may need to save them later.
@@ -133,7 +144,7 @@ class RaggedShape:
             raise ValueError(f"other needs a row for each of {self.numel()} elements, but has {other.dim0}")
         return shape_of(self._splits + other._splits, other.numel())
 
-    @eager
+    @checked
     def remove_axis(self, axis: int) -> RaggedShape:
         """Join the rows at `axis` with their siblings. For the last axis, drop the elements."""
         if self.num_axes == 2:
@@ -266,12 +277,12 @@ def check_index(i: int, size: int) -> int:
 
 
 def regular_shape(sizes: Sequence[int], device: torch.device) -> RaggedShape:
-    if min(sizes) < 0:
+    if not is_traced() and min(sizes) < 0:
         raise ValueError(f"sizes cannot be negative: {list(sizes)}")
     layers, count = [], check_size(sizes[0], "rows")
     for size in sizes[1:]:
         total = check_size(count * size, "elements")
-        layers.append(count_up(count + 1, device) * (size if count else 0))
+        layers.append(count_up(count + 1, device) * (size if is_traced() or count else 0))
         count = total
     return shape_of(layers, count)
 
@@ -303,6 +314,9 @@ def checked_shape(layers: Sequence[Tensor]) -> RaggedShape:
     """A shape on copies of a caller's row splits."""
     if len(layers) == 0:
         raise ValueError("a ragged shape needs at least one row_splits")
+    if len(layers) == 1:
+        splits = as_ints(layers[0], "row_splits").clone()
+        return shape_of([splits], _checked_total(splits))
     checked = [as_ints(splits, "row_splits").clone() for splits in layers]
     totals = [_checked_total(splits) for splits in checked]
     for above, total, below in zip(checked, totals, checked[1:]):
@@ -333,8 +347,24 @@ def shape_from_row_ids(row_ids: Tensor, num_rows: int | None = None) -> RaggedSh
     return shape_of([splits_from_ids(row_ids, num_rows)], len(row_ids))
 
 
+@operator("splits_from_lengths(Tensor lengths, str name) -> Tensor", empty_splits)
+def _splits_from_lengths(lengths: Tensor, name: str) -> Tensor:
+    return shape_from_lengths(lengths, name)._splits[0]
+
+
+@operator("fitted_splits(Tensor splits, SymInt count) -> Tensor", lambda splits, _: splits.new_empty(splits.shape))
+def fitted_splits(splits: Tensor, count: int) -> Tensor:
+    """A copy of a caller's int32 row splits, which must rise from 0 to `count`."""
+    if (total := _checked_total(splits)) != count:
+        raise ValueError(f"the rows have {total} elements, but values has {count}")
+    return splits.clone()
+
+
 def shape_from_lengths(lengths: Tensor, name: str) -> RaggedShape:
     lengths = as_ints(lengths, name)
+    if is_traced():
+        splits = _splits_from_lengths(lengths, name)
+        return shape_of([splits], total_of(splits))
     if (negative := lengths < 0).any():
         i = first_true(negative)
         raise ValueError(f"{name}[{i}] is {lengths[i]}, but a length cannot be negative")

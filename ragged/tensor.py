@@ -12,7 +12,6 @@ from torch import Tensor
 from ragged import text
 from ragged.arguments import checked
 from ragged.indexes import index_select
-from ragged.launch import eager
 from ragged.methods.arithmetic import Arithmetic
 from ragged.methods.axes import Axes
 from ragged.methods.base import checked_values
@@ -22,7 +21,7 @@ from ragged.methods.reductions import Reductions
 from ragged.methods.within_rows import WithinRows
 from ragged.ops.axes import unsqueezed, with_ragged_axes
 from ragged.ops.join import cat_shapes, cat_within_rows, check_same_axes
-from ragged.rules.table import Function, rule
+from ragged.rules.table import Function, rule, title
 from ragged.shape import RaggedShape, check_axis, regular_shape, shape_of
 
 _Parts = tuple[RaggedShape, Tensor]
@@ -51,11 +50,15 @@ class RaggedTensor(Arithmetic, Reductions, WithinRows, Axes, Export, LikeTorch):
         value: Tensor | None = None,
         s: str | None = None,
         tensor: Tensor | None = None,
+        _shape: RaggedShape | None = None,
+        _values: Tensor | None = None,
     ) -> None:
         """`data` is the lists, text, tensor or shape. `dtype` and `device` are those of the values; after a shape, the
         second argument is the values themselves. `shape`, `value`, `s` and `tensor` are k2's keywords for the same
         things.
         """
+        if _shape is not None:  # From `dataclasses.replace`.
+            data, value = _shape, _values
         if data is None:
             data = next((given for given in (shape, s, tensor) if given is not None), None)
         if isinstance(data, RaggedShape):
@@ -141,7 +144,7 @@ def _axis_or_dim(axis: int, dim: int | None, ndim: int) -> int:
     return check_axis(dim, ndim, name="dim")
 
 
-@eager
+@checked
 def cat(
     srcs: Sequence[RaggedTensor | Tensor] = (), axis: int = 0, *, tensors: Any = None, dim: int | None = None
 ) -> RaggedTensor:
@@ -155,7 +158,7 @@ def cat(
     return _joined(parts, axis)
 
 
-@eager
+@checked
 def stack(tensors: Sequence[RaggedTensor | Tensor], axis: int = 0, *, dim: int | None = None) -> RaggedTensor:
     """Join `tensors` along a new `axis` or `dim`, as `torch.stack` does. Later ragged axes may differ between them."""
     parts, ndim = _parts_of(tensors)
@@ -166,7 +169,7 @@ def stack(tensors: Sequence[RaggedTensor | Tensor], axis: int = 0, *, dim: int |
 
 @rule("cat concat concatenate stack")
 def _join(function: Function, /, tensors: Sequence[RaggedTensor | Tensor], dim: int = 0) -> RaggedTensor:
-    return stack(tensors, dim=dim) if function.__name__ == "stack" else cat(tensors, dim=dim)
+    return stack(tensors, dim=dim) if title(function) == "stack" else cat(tensors, dim=dim)
 
 
 @checked

@@ -63,6 +63,8 @@ def _moved(tensor, *args, copy=False, **options):
 
 class Pretence(TorchFunctionMode):
     def __torch_function__(self, function, types, args=(), kwargs=None):
+        if any(not issubclass(kind, Tensor) for kind in types):  # A ragged tensor's rule then runs under this mode.
+            return NotImplemented
         kwargs = dict(kwargs or {})
         name = function.__self__.__name__ if function.__name__ in ("__get__", "__set__") else function.__name__
         if name in ("device", "is_cuda", "is_cpu") and args and isinstance(args[0], Tensor) and not args[0].is_meta:

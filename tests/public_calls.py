@@ -80,6 +80,7 @@ ragged.arange(ints([2, 0]), ints([5, 1]), 2); ragged.from_row_splits(floats, spl
 ragged.from_row_ids(table, row_ids, 5); ragged.from_row_lengths(floats, ints([2, 0, 4]))
 ragged.from_offsets(floats, ints([0, 2])); ragged.from_tensors([table, noise(2, 3)], 1)
 ragged.from_padded(log_probs, lengths); ragged.from_padded(table, mask=table < -1)
+ragged.group_by(table, ints([2, 0, 2, 1, 0, 0]), 4); rows.to_padded(length=4); rows.to_mask(length=4)
 ragged.from_packed(vectors.to_packed(), shape)
 
 rows.dim(); vectors.size(2)

@@ -19,9 +19,11 @@ from ragged.indexes import (
     needs_grad,
     ranges,
     splits_from_sizes,
+    total_of,
     true_positions,
 )
 from ragged.layouts.items import boxes_of, shape_of_boxes
+from ragged.operators import is_traced, is_transformed, operator, unknown_size
 from ragged.ops.axes import with_ragged_axes
 from ragged.rows import copy_rows
 from ragged.shape import RaggedShape, layers_of, shape_of
@@ -48,25 +50,71 @@ def _positions(shape: RaggedShape, sizes: Sequence[int], left: bool) -> Tensor:
     return ranges(shape.row_splits(-1), shape.numel(), _row_starts(shape, sizes, left), 1)
 
 
-def _padded_sizes(shape: RaggedShape, multiples: list[int]) -> list[int]:
+def _padded_sizes(shape: RaggedShape, multiples: list[int], lengths: list[int | None]) -> list[int]:
+    """`lengths` fixes those of the first ragged axes, except where it has None."""
     count = shape.num_axes - 1
-    sizes = [shape.max_size(axis + 1) for axis in range(count)]
-    if shape._boxes is not None and shape.dim0:
-        sizes = [max(pair) for pair in zip(sizes, shape._boxes.amax(0).tolist(), strict=True)]
     if len(multiples) != count or min(multiples) < 1:
         raise ValueError(f"multiple_of must be 1 or more: one number, or one for each axis after 0; not {multiples}")
-    return [-(-size // multiple) * multiple for size, multiple in zip(sizes, multiples)]
+    if len(lengths) > count:
+        raise ValueError(f"length has {len(lengths)} sizes, but only {count} axes are padded")
+    sizes = []
+    for axis, (multiple, length) in enumerate(zip(multiples, [*lengths, *[None] * count]), 1):
+        if length is None:
+            length = -(-_longest(shape, axis) // multiple) * multiple if multiple > 1 else _longest(shape, axis)
+        elif length < 0 or length % multiple:
+            raise ValueError(f"length must be 0 or more, and a multiple of {multiple}, but is {length}")
+        elif not is_traced():
+            _check_fit(shape, axis, length)
+        sizes.append(length)
+    return sizes
+
+
+def _longest(shape: RaggedShape, axis: int) -> int:
+    if shape._boxes is None or not shape.dim0:
+        return shape.max_size(axis)
+    return total_of(shape._boxes[:, axis - 1].amax(0, keepdim=True))
+
+
+def _check_fit(shape: RaggedShape, axis: int, length: int) -> None:
+    if shape.max_size(axis) > length:
+        lengths = shape.row_lengths(axis)
+        row = first_true(lengths > length)
+        raise ValueError(
+            f"length is {length}, but row {row} has size {lengths[row]} on axis {axis}; to cut the rows, pad "
+            f"x[{':, ' * axis}:{length}]"
+        )
+
+
+@operator(
+    "padded_sources(Tensor splits, Tensor[] inner, SymInt count, SymInt[] sizes, bool left) -> Tensor",
+    lambda splits, _, __, sizes, ___: splits.new_empty((splits.size(0) - 1) * math.prod(sizes)),
+)
+def _sources(splits: Tensor, inner: list[Tensor], count: int, sizes: list[int], left: bool) -> Tensor:
+    """Which of the `count` elements each place of the padded tensor holds; -1 for padding."""
+    shape = shape_of([splits, *inner], count)
+    for axis, size in enumerate(sizes, 1):
+        _check_fit(shape, axis, size)
+    return inverse(_positions(shape, sizes, left), shape.dim0 * math.prod(sizes))
 
 
 def pad(
-    shape: RaggedShape, values: Tensor, padding_value: float, multiples: list[int], batch_first: bool, side: str
+    shape: RaggedShape,
+    values: Tensor,
+    padding_value: float,
+    multiples: list[int],
+    batch_first: bool,
+    side: str,
+    lengths: Sequence[int | None] = (),
 ) -> Tensor:
     if shape.num_axes <= len(multiples) < shape.num_axes + values.ndim - 1:  # They reach into the dense dimensions.
         shape, values = with_ragged_axes(shape, values, len(multiples) + 1)
-    sizes = _padded_sizes(shape, multiples)
+    sizes = _padded_sizes(shape, multiples, list(lengths))
     left = _is_left(side)
     total = shape.dim0 * math.prod(sizes)
-    if total == shape.numel():
+    if is_transformed():
+        splits, *inner = layers_of(shape)
+        padded = gather(values, _sources(splits, inner, values.size(0), sizes, left), padding_value)
+    elif total == shape.numel():
         padded = values
     elif needs_grad(values):
         padded = gather(values, inverse(_positions(shape, sizes, left), total), padding_value)
@@ -128,9 +176,25 @@ def _shape_from_mask(mask: Tensor) -> RaggedShape:
     return shape_of(layers, total, boxes) if is_full.all() else shape
 
 
+@operator(
+    "unpadded_rows(Tensor places, Tensor? lengths, Tensor? mask, str side) -> (Tensor, Tensor)",
+    lambda places, *_: (places.new_empty(places.size(0) + 1), places.new_empty(unknown_size())),
+)
+def _kept(places: Tensor, lengths: Tensor | None, mask: Tensor | None, side: str) -> tuple[Tensor, Tensor]:
+    """The row splits of what stays of int32 `places`, [row][step], and those entries."""
+    shape, kept = unpad(places, lengths, mask, side)
+    return shape.row_splits(1), kept.clone()
+
+
 def unpad(padded: Tensor, lengths: Any, mask: Tensor | None, side: str) -> tuple[RaggedShape, Tensor]:
     """From lengths, or else from a mask of what to keep. The padding is never read, so it may hold NaN."""
     left = _is_left(side)
+    has_two_axes = isinstance(lengths, Tensor) and lengths.ndim == 1 if mask is None else mask.ndim == 2
+    if has_two_axes and is_transformed():
+        flat = padded.flatten(0, 1)
+        places = count_up(check_size(flat.size(0), "elements"), flat.device).view(padded.shape[:2])
+        splits, kept = _kept(places, lengths, mask, side)
+        return shape_of([splits], kept.size(0)), gather(flat, kept)
     if mask is None:
         shape = shape_of_boxes(_boxes_from_lengths(lengths, padded), padded.device)
     else:

@@ -15,7 +15,7 @@ from ragged.arguments import checked
 from ragged.methods.base import Base
 from ragged.ops.axes import with_ragged_axes
 from ragged.ops.columns import comparable
-from ragged.rules.broadcast import aligned, fitted_plain
+from ragged.rules.broadcast import broadcast, fitted_plain
 from ragged.shape import RaggedShape
 
 if TYPE_CHECKING:
@@ -54,7 +54,7 @@ class Arithmetic(Base):
     - a number, or a tensor that broadcasts against the dense dimensions alone;
     - one value per innermost row, shaped as reductions return them: [row][dense dimensions...];
     - one value per item, with size 1 on every ragged axis: [item, 1, ..., dense dimensions...];
-    - a ragged tensor of the same shape, or of its leading axes.
+    - a ragged tensor of the same shape, or of its leading axes, or with size 1 on some ragged axes.
     """
 
     __slots__ = ()
@@ -66,7 +66,7 @@ class Arithmetic(Base):
             return shape, values, fitted_plain(other, shape, values) if isinstance(other, Tensor) else other
         if other._shape is shape and other._values.ndim == values.ndim:
             return shape, values, other._values
-        shape, (mine, theirs) = aligned([self, other])
+        shape, (mine, theirs) = broadcast([self, other])
         return shape, mine, theirs
 
     __add__, __radd__ = _binary(operator.add), _binary(operator.add, True)

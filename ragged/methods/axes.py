@@ -9,6 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from ragged.arguments import checked
 from ragged.indexes import as_ints, check_same_device, count_up, first_true, gather, int_tensor
 from ragged.launch import eager
 from ragged.methods.base import Base
@@ -30,7 +31,7 @@ class Axes(Base):
             raise ValueError("the last axis holds the values, and cannot be removed")
         return self._of(self._shape.remove_axis(axis), self._values)
 
-    @eager
+    @checked
     def merge_axes(self, outer: int = 0, inner: int = -1) -> Any:
         """Make one axis of those from `outer` to `inner`, as `torch.flatten` does; a plain tensor if none is ragged."""
         outer, inner = check_axis(outer, self.ndim, name="outer"), check_axis(inner, self.ndim, name="inner")

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from copy import deepcopy
+from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, NamedTuple, overload
 
 import torch
@@ -11,6 +13,7 @@ from torch import Tensor
 from ragged import text
 from ragged.arguments import checked
 from ragged.indexes import check_same_device
+from ragged.operators import is_traced
 from ragged.shape import RaggedShape, check_axis, layers_of, shape_of, unpickled_shape
 from ragged.sizes import RaggedSize
 
@@ -30,6 +33,8 @@ class Sorted(NamedTuple):
     indices: RaggedTensor
 
 
+# DistributedDataParallel, FSDP and Lightning look for tensors in dataclasses, but not in pytrees.
+@dataclass(init=False, repr=False, eq=False, match_args=False)
 class Base:
     __slots__ = ("_shape", "_values")
     _shape: RaggedShape
@@ -38,7 +43,7 @@ class Base:
     @classmethod
     def _of(cls, shape: RaggedShape, values: Tensor) -> Self:
         """From parts that are known to fit."""
-        tensor = cls.__new__(cls)
+        tensor = object.__new__(cls)
         tensor._shape, tensor._values = shape, values
         return tensor
 
@@ -58,7 +63,7 @@ class Base:
 
     def _with_rows(self, splits: Tensor, values: Tensor) -> Self:
         """With as many innermost rows, but other elements in them."""
-        return self._of(shape_of([*layers_of(self._shape)[:-1], splits], values.size(0)), values)
+        return self._of(shape_of([*layers_of(self._shape)[:-1], splits], values.shape[0]), values)
 
     @property
     def shape(self) -> RaggedShape:
@@ -220,6 +225,10 @@ class Base:
             raise ValueError("the truth of a ragged mask is ambiguous; use .any() or .all()")
         return True
 
+    def __deepcopy__(self, memo: dict[int, Any]) -> Self:
+        """Lightning lists the parts in `memo`, so that it copies neither."""
+        return self._of(deepcopy(self._shape, memo), deepcopy(self._values, memo))
+
     def __getstate__(self) -> dict[str, Any] | tuple[Any, ...]:
         """k2's state, as `k2_state` describes it, where that loses nothing."""
         if _fits_k2(self) and self._shape._boxes is None and not self._values.requires_grad:
@@ -279,9 +288,12 @@ def _from_k2_state(state: tuple[Any, ...]) -> tuple[RaggedShape, Any]:
 def checked_values(shape: RaggedShape, values: Any) -> Tensor:
     if not isinstance(values, Tensor):
         raise TypeError(f"the values must be a tensor, not {type(values)}")
-    if values.ndim == 0 or values.size(0) != shape.numel():
+    sizes = values.shape
+    if sizes and is_traced():
+        torch._check(sizes[0] == shape._sizes[-1])
+    elif not sizes or sizes[0] != shape._sizes[-1]:
         last = f"row_splits[{shape.tot_size(-2)}]"
         raise ValueError(f"the shape has {shape.numel()} elements ({last}), but the values have {list(values.shape)}")
-    if values.device != shape.device:
+    if not (values.is_cpu and shape._splits[0].is_cpu) and values.device != shape.device:
         check_same_device(shape=shape.device, values=values.device)
     return values

@@ -23,6 +23,11 @@ from ragged.rules import reshaping
 from ragged.shape import shared_offsets
 
 
+def _lengths(length: Any) -> list[int | None]:
+    listed = length if isinstance(length, (list, tuple)) else [length]
+    return [each if each is None or isinstance(each, int) else as_int(each, "length") for each in listed]
+
+
 class Export(Indexing):
     __slots__ = ()
 
@@ -76,35 +81,49 @@ class Export(Indexing):
             return [as_int(each, "multiple_of") for each in multiple_of]
         multiple_of = as_int(multiple_of, "multiple_of")
         shape, inner = self._shape, [multiple_of] * (self.num_axes - 2)
-        has_channels = inner and self.ndim > 3 and shape.tot_size(1) == shape.dim0 * shape.max_size(1)
+        is_deep = inner and multiple_of > 1 and self.ndim > 3
+        has_channels = is_deep and shape.tot_size(1) == shape.dim0 * shape.max_size(1)
         return [1 if has_channels else multiple_of, *inner]
 
-    @eager
+    @checked
     def to_padded(
         self,
         padding_value: float = 0,
         multiple_of: int | Sequence[int] = 1,
         batch_first: bool = True,
         side: str = "right",
+        *,
+        length: int | Sequence[int | None] | None = None,
     ) -> Tensor:
         """A dense tensor with every ragged axis as long as its longest row; a view if nothing needs padding.
 
         `padding_value` fills the `side`, "right" or "left". Without `batch_first`, the first two dimensions trade
         places. `multiple_of` rounds the sizes up. A sequence gives a number for each axis after 0. One number spares
         the channels of images: a first dimension, of three or more, that every item shares.
-        """
-        return padded.pad(self._shape, self._values, padding_value, self._multiples(multiple_of), batch_first, side)
 
-    @eager
-    def to_mask(self, multiple_of: int | Sequence[int] = 1, batch_first: bool = True, side: str = "right") -> Tensor:
+        `length` fixes the size of axis 1, or as a sequence that of each ragged axis, with None for "the longest". A
+        longer row is an error: cut it first, with `x[:, :length]`.
+        """
+        multiples = self._multiples(multiple_of)
+        return padded.pad(self._shape, self._values, padding_value, multiples, batch_first, side, _lengths(length))
+
+    @checked
+    def to_mask(
+        self,
+        multiple_of: int | Sequence[int] = 1,
+        batch_first: bool = True,
+        side: str = "right",
+        *,
+        length: int | Sequence[int | None] | None = None,
+    ) -> Tensor:
         """True where the padded tensor holds an element, over the ragged axes. `~mask` is a key padding mask.
 
         The arguments are as for `to_padded`.
         """
         multiples = self._multiples(multiple_of)
         dense = self._values.shape[1:][: max(len(multiples) - self.num_axes + 1, 0)]  # Those that get padded.
-        marks = torch.ones((self._shape.numel(), *dense), dtype=torch.bool, device=self.device)
-        return padded.pad(self._shape, marks, False, multiples, batch_first, side)
+        marks = torch.ones((self._values.size(0), *dense), dtype=torch.bool, device=self.device)
+        return padded.pad(self._shape, marks, False, multiples, batch_first, side, _lengths(length))
 
     @eager
     def pad(self, mode: str, padding_value: float, pad_left: bool = False) -> Tensor:

@@ -25,6 +25,7 @@ from ragged.indexes import (
 )
 from ragged.launch import eager
 from ragged.methods.base import Base
+from ragged.operators import is_traced
 from ragged.ops.axes import unsqueezed, with_ragged_axes
 from ragged.ops.columns import comparable, per_element
 from ragged.ops.join import check_same_axes
@@ -66,7 +67,7 @@ class Indexing(Base):
     def index(self, indexes: Base) -> Self: ...
     @overload
     def index(self, indexes: Tensor, axis: int, need_value_indexes: bool = False) -> tuple[Self, Any]: ...
-    @eager
+    @checked
     def index(self, indexes: Any, axis: int = 0, need_value_indexes: bool = False) -> Any:
         """Select by `indexes`, in k2's manner.
 
@@ -85,16 +86,17 @@ class Indexing(Base):
 
     def _take(self, indexes: Tensor) -> Self:
         indexes = as_ints(indexes, "indexes")
-        check_same_device(rows=self.device, indexes=indexes.device)
+        if indexes.device != self._values.device:
+            check_same_device(rows=self.device, indexes=indexes.device)
         layers, values = take_rows(layers_of(self._shape), self._values, indexes)
-        return self._of(shape_of(layers, values.size(0), chosen_boxes(self._shape, indexes)), values)
+        return self._of(shape_of(layers, values.shape[0], chosen_boxes(self._shape, indexes)), values)
 
     def _keep(self, axis: int, splits: Tensor | None, positions: Tensor) -> Any:
         """Keep the elements of an inner axis at `positions`, in rows of `splits`; with None, one for each row."""
         layers = layers_of(self._shape)
         below, values = take_rows(layers[axis:], self._values, positions)
         new_layers = [*layers[: axis - 1], *([] if splits is None else [splits]), *below]
-        return self._of(shape_of(new_layers, values.size(0)), values) if new_layers else values
+        return self._of(shape_of(new_layers, values.shape[0]), values) if new_layers else values
 
     @checked
     def arange(self, axis: int, begin: int, end: int) -> Self:
@@ -105,7 +107,7 @@ class Indexing(Base):
         shape, elements = slice_rows(self._shape, axis, begin, end)
         return self._of(shape, self._values[elements])
 
-    @eager
+    @checked
     def masked_select(self, mask: Base | Tensor) -> Self:
         """Keep the elements where `mask` holds; rows stay, even if emptied.
 
@@ -125,16 +127,16 @@ class Indexing(Base):
             raise IndexError(
                 f"the mask needs an entry for each of {self._shape.numel()} elements, not {list(flat.shape)}"
             )
-        check_same_device(rows=self.device, mask=flat.device)
+        if flat.device != self._values.device:
+            check_same_device(rows=self.device, mask=flat.device)
         return tensor._keep_marked(axis, flat)
 
     def _keep_marked(self, axis: int, marks: Tensor) -> Self:
         splits, positions = self.row_splits(axis), true_positions(marks)
-        if 20 * splits.numel() < marks.numel() + 2000:  # A search for each row is then less work than a count.
+        if is_traced() or 20 * splits.numel() < marks.numel() + 2000:  # A search a row is less work than a count.
             return self._keep(axis, torch.searchsorted(positions, splits, out_int32=True), positions)
         return self._keep(axis, gather(splits_from_sizes(marks)[0], splits), positions)
 
-    @eager
     def _without(self, unwanted: Tensor) -> Self:
         if unwanted.ndim > 1:
             return self.masked_select(self._of(self._shape, ~unwanted))
@@ -161,7 +163,6 @@ class Indexing(Base):
             return self._gather_in_rows(indexes)
         return along.gathered(torch.gather, self, indexes if dim is None else dim, index)
 
-    @eager
     def _gather_in_rows(self, indexes: Any) -> Self:
         if not isinstance(indexes, Base):
             raise TypeError(f"indexes must be a RaggedTensor, not {type(indexes).__name__}")
@@ -179,7 +180,7 @@ class Indexing(Base):
         return (self._item(i) for i in range(self.dim0))
 
     def _item(self, i: int) -> Any:
-        if self.num_axes == 2:
+        if len(self._shape._splits) == 1:
             begin, end = self._splits[i : i + 2].tolist()
             return self._values[begin:end]
         shape, elements = slice_rows(self._shape, 0, i, i + 1)
@@ -187,29 +188,37 @@ class Indexing(Base):
             return self._values[elements].unflatten(0, shape._boxes[0].tolist())
         return self._of(shape.remove_axis(0), self._values[elements])
 
-    @eager
     def __getitem__(self, key: Any) -> Any:
         """Select by `key` as in NumPy, except that in an integer tensor -1 gives an empty row, as it does in k2.
 
-        An int, or a slice with no step, gives a view. Past axis 0, ints and slices apply to every row. A ragged mask is
-        `masked_select`, and ragged indexes are `index`.
+        An int, or a slice with no step, gives a view. Past axis 0, ints and slices apply to every row, and a slice's
+        bounds may be vectors, with one for each row. A ragged mask is `masked_select`, and ragged indexes are `index`.
         """
+        if type(key) is int:
+            return self._row_at(key)
         if isinstance(key, Tensor) and key.ndim:
             return self._take(
                 self._marked(key) if key.dtype is torch.bool else key.to(self.device) if key.is_cpu else key
             )
+        if isinstance(key, Base):
+            return self.masked_select(key) if key.dtype is torch.bool else self.index(key)
+        if isinstance(key, tuple) or key is None or key is Ellipsis:
+            return self._along_axes(key if isinstance(key, tuple) else (key,))
+        return self._rows_at(key)
+
+    @eager
+    def _row_at(self, key: Any) -> Any:
+        return self._item(check_index(key, self._shape._sizes[0]))
+
+    @eager
+    def _rows_at(self, key: Any) -> Any:
+        """By an int, a slice or a list, all of which are read on the host."""
         if isinstance(key, slice):
             rows = range(self.dim0)[key]
             if rows.step == 1 or len(rows) < 2:
                 return self.arange(0, *([rows.start, rows.start + len(rows)] if rows else [0, 0]))
             return self._take(count_up(len(rows), self.device) * rows.step + rows.start)
-        if isinstance(key, Base):
-            return self.masked_select(key) if key.dtype is torch.bool else self.index(key)
-        if _lists_indexes(key):
-            return self._take(self._listed(key))
-        if isinstance(key, tuple) or key is None or key is Ellipsis:
-            return self._along_axes(key if isinstance(key, tuple) else (key,))
-        return self._item(check_index(key, self.dim0))
+        return self._take(self._listed(key)) if _lists_indexes(key) else self._row_at(key)
 
     @eager
     def __setitem__(self, key: Any, value: Any) -> None:
@@ -271,7 +280,7 @@ class Indexing(Base):
     def _along_axis(self, axis: int, key: Any) -> Any:
         if key is None:
             return self._of(*unsqueezed(self._shape, self._values, axis))
-        if isinstance(key, slice) and key == slice(None):
+        if isinstance(key, slice) and key.start is None and key.stop is None and key.step is None:
             return self
         if axis == 0:
             return self[key]

@@ -82,13 +82,13 @@ class LikeTorch(Base):
 
     # Along dimensions
     argsort = cumprod = diff = flip = index_select = logcumsumexp = repeat_interleave = roll = _RAGGED
-    matmul = bmm = take_along_dim = tril = triu = _RAGGED
+    matmul = bmm = scatter = scatter_add = take_along_dim = tril = triu = _RAGGED
     cummax = cummin = _PAIR
     all = any = _EITHER
 
     # Reshaping
     broadcast_to = expand = expand_as = moveaxis = movedim = narrow = permute = reshape_as = squeeze = _RAGGED
-    swapaxes = swapdims = transpose = unflatten = view_as = _RAGGED
+    repeat = swapaxes = swapdims = transpose = unflatten = view_as = _RAGGED
     flatten = reshape = select = view = _EITHER
     chunk = frexp = split = split_with_sizes = tensor_split = _SEVERAL
 
@@ -101,6 +101,11 @@ class LikeTorch(Base):
     def mT(self) -> RaggedTensor:
         """Each matrix transposed: `transpose(-2, -1)`."""
         return self.transpose(-2, -1)
+
+    @property
+    def is_nested(self) -> builtins.bool:
+        """False: this is not one of torch's nested tensors. Torch's modules ask."""
+        return False
 
     def __matmul__(self, other: RaggedTensor | Tensor) -> RaggedTensor:
         return self.matmul(other) if isinstance(other, (Base, Tensor)) else NotImplemented

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import operator
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Literal, cast, overload
 
@@ -23,6 +22,7 @@ from ragged.indexes import (
 )
 from ragged.launch import eager
 from ragged.methods.base import Base, Sorted
+from ragged.operators import is_transformed
 from ragged.ops import reduce, unique
 from ragged.ops.columns import KERNEL_DTYPES, as_real, per_element, widened
 from ragged.ops.scan import cumsum_rows
@@ -68,7 +68,7 @@ class WithinRows(Base):
             return self._of(self._shape, softmax_rows(self._splits, self._values, logs=False))
         return along.softmax(torch.softmax, self, self._dim_or_innermost(dim), dtype)
 
-    @eager
+    @checked
     def normalize(self, use_log: bool) -> Self:
         """`log_softmax`, or without `use_log` each row over its sum. A row whose sum is 0 or infinite stays."""
         if use_log:
@@ -76,7 +76,7 @@ class WithinRows(Base):
         values = as_real(self._values)
         wide = values if values.is_complex() else widened(values)
         sums = reduce.sum_rows(self._splits, wide)
-        divisors = reduce.spread(sums.masked_fill((sums == 0) | sums.isinf(), 1), self._splits, len(wide))
+        divisors = reduce.spread(sums.masked_fill((sums == 0) | sums.isinf(), 1), self._splits, wide.size(0))
         return self._of(self._shape, (wide / divisors).to(values.dtype))
 
     @checked
@@ -110,7 +110,7 @@ class WithinRows(Base):
         values = self._values
         order: Tensor | None
         is_plain = values.ndim == 1 and values.dtype in KERNEL_DTYPES and values.is_contiguous() and not values.is_neg()
-        if is_plain and not needs_grad(values):
+        if is_plain and not (needs_grad(values) or is_transformed()):
             order = empty_ints(values.numel(), values.device) if need_new2old_indexes else None
             torch.autograd.graph.increment_version(values)
             sort_in_place(self._splits, values, descending, order)
@@ -125,13 +125,12 @@ class WithinRows(Base):
 
         `dim` may name a dense dimension instead. The result is always `sorted`.
         """
-        if operator.index(k) < 0:
+        if k < 0:
             raise ValueError(f"k cannot be negative, but is {k}")
         if dim is not None and not self._is_innermost(dim):
             return along.topk(torch.topk, self, k, dim, largest)
         return self._top_of_rows(k, largest)
 
-    @eager
     def _top_of_rows(self, k: int, largest: bool) -> Sorted:
         ordered, order = sort_rows(self._splits, self._values, largest)
         starts, splits, total = locate_rows(self._splits, None, min(k, MAX_ELEMENTS))

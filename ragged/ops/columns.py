@@ -5,8 +5,9 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.compiler import is_dynamo_compiling
 
-from ragged.indexes import check_size, count_up, materialized
+from ragged.indexes import check_size, count_up, empty_rows
 
 KERNEL_DTYPES = frozenset([torch.int32, torch.int64, torch.float32, torch.float64])
 
@@ -17,7 +18,15 @@ def widened(values: Tensor) -> Tensor:
         if values.is_complex() or values.dtype is torch.uint64:
             raise TypeError(f"this operation does not take {values.dtype} values")
         values = values.float() if values.is_floating_point() else values.long()
-    return materialized(values)
+    if is_dynamo_compiling():  # An operator does the rest for itself.
+        return values
+    return (values.resolve_neg() if values.is_neg() else values).contiguous()
+
+
+def empty_totals(values: Tensor, count: int) -> Tensor:
+    """For `count` sums of `values`. Floats keep their dtype; bools and integers narrower than 32 bits give int64."""
+    is_kept = values.is_floating_point() or values.dtype in KERNEL_DTYPES
+    return empty_rows(values, count, values.dtype if is_kept else torch.int64)
 
 
 def as_real(values: Tensor) -> Tensor:
@@ -36,7 +45,7 @@ def comparable(values: Tensor, other: Any) -> tuple[Tensor, Any]:
 
 def per_element(vector: Tensor, values: Tensor) -> Tensor:
     """A vector with an entry per element, shaped to broadcast against `values`."""
-    return vector if values.ndim == 1 else vector.view(len(vector), *[1] * (values.ndim - 1))
+    return vector if values.ndim == 1 else vector.view(vector.size(0), *[1] * (values.ndim - 1))
 
 
 def by_column(splits: Tensor, values: Tensor) -> tuple[Tensor, Tensor]:

@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 
 from ragged.indexes import check_same_device, check_size, count_up, empty_rows, first_true, gather, needs_grad
+from ragged.operators import is_transformed, operator
 from ragged.rows import copy_rows, take_rows
 from ragged.shape import RaggedShape, shape_of
 
@@ -19,16 +20,21 @@ def check_same_axes(shape: RaggedShape, first: RaggedShape, num_axes: int, name:
     if num_axes and shape.dim0 != first.dim0:
         raise ValueError(f"{name} has size {shape.dim0} on axis 0, but {first_name} has size {first.dim0}")
     for axis in range(1, num_axes):
-        if not torch.equal(shape.row_splits(axis), first.row_splits(axis)):
-            sizes, expected = shape.row_lengths(axis), first.row_lengths(axis)
-            row = first_true(sizes != expected)
-            raise ValueError(
-                f"{name} has size {sizes[row]} on axis {axis}, but {first_name} has size {expected[row]}, in row {row}"
-            )
+        _check_same_rows(shape._splits[axis - 1], first._splits[axis - 1], axis, name, first_name)
+
+
+@operator("check_same_rows(Tensor splits, Tensor first, int axis, str name, str first_name) -> ()", lambda *_: None)
+def _check_same_rows(splits: Tensor, first: Tensor, axis: int, name: str, first_name: str) -> None:
+    if splits is not first and not torch.equal(splits, first):
+        sizes, expected = splits.diff(), first.diff()
+        row = first_true(sizes != expected)
+        raise ValueError(
+            f"{name} has size {sizes[row]} on axis {axis}, but {first_name} has size {expected[row]}, in row {row}"
+        )
 
 
 def _cat_splits(shapes: Sequence[RaggedShape], axis: int) -> Tensor:
-    check_size(sum(shape.tot_size(axis) for shape in shapes), "elements")
+    check_size(sum([shape.tot_size(axis) for shape in shapes]), "elements")
     parts, offset = [shapes[0].row_splits(axis)], shapes[0].tot_size(axis)
     for shape in shapes[1:]:
         parts.append(shape.row_splits(axis)[1:] + offset)
@@ -43,7 +49,7 @@ def cat_shapes(shapes: Sequence[RaggedShape]) -> RaggedShape:
     boxes = [shape._boxes for shape in shapes if shape._boxes is not None]
     layers = [_cat_splits(shapes, axis) for axis in range(1, shapes[0].num_axes)]
     return shape_of(
-        layers, sum(map(RaggedShape.numel, shapes)), torch.cat(boxes) if len(boxes) == len(shapes) else None
+        layers, sum([shape.numel() for shape in shapes]), torch.cat(boxes) if len(boxes) == len(shapes) else None
     )
 
 
@@ -51,7 +57,7 @@ def cat_within_rows(shapes: Sequence[RaggedShape], values: Sequence[Tensor], axi
     """Concatenate along a ragged axis from 1 on. The inputs agree on the axes before it."""
     first, dtype = shapes[0], values[0].dtype
     above, total = first._splits[: axis - 1], 0
-    is_direct = axis == len(first._splits)
+    is_direct = axis == len(first._splits) and not is_transformed()
     for shape, part in zip(shapes, values):
         total += shape._sizes[-1]
         is_direct = is_direct and part.dtype is dtype and not needs_grad(part)

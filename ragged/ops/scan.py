@@ -5,9 +5,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from ragged.indexes import needs_grad
 from ragged.launch import C_NAMES, launch, teams_for
-from ragged.ops.columns import by_column, from_columns, widened
+from ragged.operators import operator
+from ragged.ops.columns import by_column, empty_totals, from_columns, widened
 
 
 def scan(op: str, splits: Tensor, values: Tensor, exclusive: bool = False, backwards: bool = False) -> Tensor:
@@ -24,25 +24,29 @@ def scan(op: str, splits: Tensor, values: Tensor, exclusive: bool = False, backw
         launch(kernel, device, tiles, carries=carries, totalling=1, **arguments)
     launch(kernel, device, tiles, carries=carries, totalling=0, **arguments)
     out = from_columns(out, values)
-    return out.to(values.dtype) if values.is_floating_point() else out
+    return out.to(values.dtype) if out.dtype is not values.dtype and values.is_floating_point() else out
 
 
-class _CumSum(torch.autograd.Function):
-    @staticmethod
-    def forward(ctx: Any, values: Tensor, splits: Tensor, exclusive: bool, backwards: bool) -> Tensor:
-        ctx.options = splits, exclusive, not backwards
-        return scan("Plus", splits, values, exclusive, backwards)
+def _save(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
+    _, splits, exclusive, backwards = inputs
+    ctx.options = splits, exclusive, not backwards
 
-    @staticmethod
-    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, None, None, None]:
-        return _CumSum.apply(grad, *ctx.options), None, None, None
+
+def _backward(ctx: Any, grad: Tensor) -> Tensor:
+    return _cumsum(grad, *ctx.options)
+
+
+@operator(
+    "cumsum_rows(Tensor values, Tensor splits, bool exclusive, bool backwards) -> Tensor",
+    lambda values, *_: empty_totals(values, values.size(0)),
+    _save,
+    _backward,
+)
+def _cumsum(values: Tensor, splits: Tensor, exclusive: bool, backwards: bool) -> Tensor:
+    return scan("Plus", splits, values, exclusive, backwards)
 
 
 def cumsum_rows(splits: Tensor, values: Tensor, exclusive: bool) -> Tensor:
     if values.is_complex():
         return torch.complex(cumsum_rows(splits, values.real, exclusive), cumsum_rows(splits, values.imag, exclusive))
-    return (
-        _CumSum.apply(values, splits, exclusive, False)
-        if needs_grad(values)
-        else scan("Plus", splits, values, exclusive)
-    )
+    return _cumsum(values, splits, exclusive, False)

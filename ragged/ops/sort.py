@@ -3,8 +3,9 @@
 import torch
 from torch import Tensor
 
-from ragged.indexes import BITS, empty_ints, gather, needs_grad
+from ragged.indexes import BITS, empty_ints, empty_rows, gather, needs_grad
 from ragged.launch import C_NAMES, launch, teams_for
+from ragged.operators import is_transformed, operator
 from ragged.ops.columns import by_column, from_columns, widened
 from ragged.ops.slicing import slice_each
 
@@ -24,7 +25,8 @@ def sort_in_place(
     if longest is None:
         longest = int(splits.diff().max()) if count > width else 0
     runs = torch.cat([slice_each(splits, slice(None, None, width))[1], splits[-1:]]) if longest > width else splits
-    keys, places = torch.empty(2 * count, dtype=bits, device=device), splits.new_empty(2 * count)
+    places = splits.new_empty(2 * count)
+    keys = torch.empty_like(places) if bits is torch.int32 else torch.empty_like(places, dtype=bits)
     launch(
         f"SortRows<{C_NAMES[values.dtype]}, {C_NAMES[bits]}>",
         device,
@@ -65,10 +67,21 @@ def sort_keys_(splits: Tensor, keys: Tensor, longest: int | None = None) -> Tens
     return order
 
 
+@operator(
+    "sort_order(Tensor splits, Tensor values, bool descending) -> Tensor",
+    lambda _, values, __: empty_rows(values, values.size(0), torch.int32),
+)
+def _order(splits: Tensor, values: Tensor, descending: bool) -> Tensor:
+    return sort_rows(splits, values, descending)[1]
+
+
 def sort_rows(splits: Tensor, values: Tensor, descending: bool) -> tuple[Tensor, Tensor]:
     """Sorted values, each column on its own, and the position along dimension 0 that each came from."""
-    splits, flat = by_column(splits, widened(values.detach()))
-    flat, order = flat.clone(memory_format=torch.contiguous_format), empty_ints(flat.numel(), flat.device)
+    if is_transformed():
+        order = _order(splits, values.detach(), descending)
+        return values.gather(0, order.long()), order
+    splits, flat = by_column(splits, widened(values.detach() if values.requires_grad else values))
+    flat, order = flat.contiguous().clone(), splits.new_empty(flat.numel())
     sort_in_place(splits, flat, descending, order)
     if values.ndim > 1:
         order = from_columns(order % max(len(values), 1), values)

@@ -5,9 +5,9 @@ import math
 import torch
 from torch import Tensor
 
-from ragged.indexes import needs_grad
+from ragged.operators import may_need_grad
 from ragged.ops.columns import as_real, per_element, widened
-from ragged.ops.reduce import extreme_rows, finite_bound, mean_rows, spread, sum_rows
+from ragged.ops.reduce import finite_bound, fixed_extremes, mean_rows, spread, sum_rows
 
 
 def _is_extreme(splits: Tensor, values: Tensor, extremes: Tensor) -> Tensor:
@@ -17,8 +17,8 @@ def _is_extreme(splits: Tensor, values: Tensor, extremes: Tensor) -> Tensor:
 def shared_extremes(splits: Tensor, values: Tensor, largest: bool) -> Tensor:
     """`amax` or `amin`: the elements of a tie share the gradient."""
     fixed = values.detach()
-    extremes = extreme_rows(splits, fixed, largest, None)
-    if not (needs_grad(values) and values.is_floating_point()):
+    extremes = fixed_extremes(splits, fixed, largest, None)
+    if not (may_need_grad(values) and values.is_floating_point()):
         return extremes
     wins = _is_extreme(splits, fixed, extremes)
     nothing = torch.where(wins & fixed.isfinite(), values - fixed, 0)  # Zeros, which carry the gradient.
@@ -28,17 +28,11 @@ def shared_extremes(splits: Tensor, values: Tensor, largest: bool) -> Tensor:
 def first_extremes(splits: Tensor, values: Tensor, largest: bool) -> Tensor:
     """int32: the position in `values` of each row's extreme, the first of a tie; -1 for an empty row."""
     values, count = values.detach(), values.size(0)
-    wins = _is_extreme(splits, values, extreme_rows(splits, values, largest, None))
+    wins = _is_extreme(splits, values, fixed_extremes(splits, values, largest, None))
     positions = per_element(torch.arange(count, dtype=torch.int32, device=values.device), values)
     beyond = finite_bound(torch.int32, False)
-    firsts = extreme_rows(splits, torch.where(wins, positions, beyond), False, None)
+    firsts = fixed_extremes(splits, torch.where(wins, positions, beyond), False, None)
     return firsts.masked_fill(firsts == beyond, -1)
-
-
-def picked(values: Tensor, positions: Tensor, filler: float) -> Tensor:
-    """`values.gather(0, positions)`, with `filler` for -1."""
-    spare = values.new_full((1, *values.shape[1:]), filler)
-    return torch.cat([spare, values]).gather(0, positions.long() + 1)
 
 
 def variances(splits: Tensor, values: Tensor, correction: float) -> Tensor:

@@ -164,6 +164,21 @@ def gathered(function: Function, /, input: Any, dim: Any, index: Any, *, sparse_
     return around(input, values.gather(dim, indexes.long(), sparse_grad=sparse_grad))
 
 
+@rule("scatter scatter_add")
+def scattered(function: Function, /, input: Any, dim: Any, index: Any, src: Any = None, value: Any = None) -> Any:
+    """along a dense `dim`, with a ragged index."""
+    src = value if src is None else src
+    if not (isinstance(input, Base) and isinstance(index, Base)) or isinstance(src, Tensor):
+        raise TypeError(f"{title(function)} needs a ragged input, a ragged index, and a number or a ragged source")
+    if any(
+        isinstance(each, Base) and (each.num_axes, each.ndim) != (input.num_axes, input.ndim) for each in (index, src)
+    ):
+        refuse(function, "needs the same axes in every argument", "use unsqueeze(-1), or ragged_dims when batching")
+    dim = dense_dim(function, input, dim, "assign to x[mask], or use x.map(function) to run it on each row")
+    _, (values, indexes, source) = aligned([input, index, src])
+    return around(input, function(values, dim, indexes.long(), source))
+
+
 @rule("take_along_dim")
 def take_along_dim(function: Function, /, input: Any, indices: Any, dim: Any = None) -> Any:
     """along `dim`, with ragged indices."""

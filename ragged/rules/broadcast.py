@@ -3,14 +3,16 @@
 from collections.abc import Sequence
 from typing import Any
 
+import torch
 from torch import Tensor
 
-from ragged.indexes import check_same_device
+from ragged.indexes import check_same_device, count_up, gather, ranges
 from ragged.methods.base import Base
+from ragged.operators import is_traced
 from ragged.ops.axes import with_ragged_axes
 from ragged.ops.join import check_same_axes
 from ragged.ops.reduce import spread
-from ragged.shape import RaggedShape, layers_of
+from ragged.shape import RaggedShape, layers_of, shape_of
 
 
 def aligned(operands: Sequence[Any]) -> tuple[RaggedShape, list[Any]]:
@@ -30,6 +32,41 @@ def aligned(operands: Sequence[Any]) -> tuple[RaggedShape, list[Any]]:
     return shape, [
         fitted_plain(each, shape, like) if isinstance(each, Tensor) else values for values, each in zip(flat, operands)
     ]
+
+
+def broadcast(operands: Sequence[Any], keeps_first: bool = False) -> tuple[RaggedShape, list[Any]]:
+    """`aligned`, where a ragged axis may also have size 1 in every row, as `keepdim` or `x[:, :1]` leaves it.
+
+    That depends on data, so a tracer does without. With `keeps_first`, the first operand is never the one to grow.
+    """
+    if is_traced():
+        return aligned(operands)
+    try:
+        return aligned(operands)
+    except ValueError:
+        for full in [each for each in operands[: 1 if keeps_first else None] if isinstance(each, Base)]:
+            grown = [_stretched(each, full._shape) if isinstance(each, Base) else each for each in operands]
+            if all(new is not None or old is None for new, old in zip(grown, operands)):
+                return aligned(grown)
+        raise
+
+
+def _stretched(operand: Base, shape: RaggedShape) -> Base | None:
+    """The operand with the leading axes of `shape`, or None if it differs in more than axes of size 1."""
+    own = operand._shape
+    if own.num_axes > shape.num_axes or (own.dim0, own.device) != (shape.dim0, shape.device):
+        return None
+    sources = count_up(own.dim0, own.device)  # [element of the axis in `shape`] -> that in `own`
+    for axis in range(1, own.num_axes):
+        lengths, wanted = gather(own.row_lengths(axis), sources), shape.row_lengths(axis)
+        is_same = torch.equal(lengths, wanted)
+        if not (is_same or ((lengths == 1) | (lengths == wanted.clamp(max=1))).all()):
+            return None
+        starts = gather(own.row_splits(axis), sources)
+        sources = ranges(shape.row_splits(axis), shape.tot_size(axis), starts, int(is_same))
+    if own.num_axes < shape.num_axes:
+        shape = shape_of(layers_of(shape)[: own.num_axes - 1], len(sources))
+    return operand if own is shape else operand._of(shape, gather(operand._values, sources))
 
 
 def spread_from(values: Tensor, shape: RaggedShape, axis: int, count: int) -> Tensor:

@@ -98,13 +98,18 @@ def matmul(function: Function, /, input: Any, other: Any) -> Any:
     return item_by_item(function, input, other)
 
 
+@rule("__rmatmul__")
+def reflected_matmul(function: Function, other: Any, input: Any, /) -> Any:
+    return matmul(torch.matmul, input, other)
+
+
 def _times_own_matrix(function: Function, input: Base, matrices: Tensor) -> Tensor:
     """The values of `input @ matrices`, where those have an entry for each item, or one for all."""
     shape, values = input._shape, input._values
-    if len(matrices) not in (1, len(input)):
+    if matrices.size(0) != input.size(0) and matrices.size(0) != 1:
         refuse(function, f"has {len(input)} rows, but {len(matrices)} matrices", "give one for each row, or just one")
     matrices = matrices.flatten(0, input.num_axes - 1 - (values.ndim == 2))
-    if len(matrices) == 1:
+    if matrices.size(0) == 1:
         return values @ matrices[0]
     if values.ndim > 2:
         return values @ spread_from(matrices, shape, 0, values.size(0))

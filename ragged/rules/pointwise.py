@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from ragged.methods.base import Base
-from ragged.rules.broadcast import aligned
+from ragged.rules.broadcast import aligned, broadcast
 from ragged.rules.table import Function, around, check_only_ragged, refuse, rule, title
 from ragged.shape import RaggedShape
 
@@ -34,13 +34,19 @@ SPECIAL = """
 digamma entr erf erfc erfcx erfinv exp2 expit expm1 gammainc gammaincc gammaln i0 i0e i1 i1e log1p log_ndtr logit ndtr
 ndtri psi round sinc xlog1py xlogy zeta
 """
-OPERATORS = "__and__ __or__ __xor__ __floordiv__ __mod__ __pow__ __eq__ __ne__"  # With a plain tensor on the left.
+# With a plain tensor on the left; and as the compiler passes them on, reflected or as functions of `operator`.
+OPERATORS = """
+__and__ __or__ __xor__ __floordiv__ __mod__ __pow__ __eq__ __ne__ __lshift__ __rshift__ __rsub__ __rdiv__ __rpow__
+__rfloordiv__ __rmod__ __rlshift__ __rrshift__ and_ or_ xor truediv floordiv mod lshift rshift
+"""
 
 
-def on_values(function: Function, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Base, RaggedShape, Any]:
+def on_values(
+    function: Function, args: tuple[Any, ...], kwargs: dict[str, Any], stretches: bool = True
+) -> tuple[Base, RaggedShape, Any]:
     """A ragged operand, the shape of the result, and what `function` gives for operands that are lined up."""
     operands = [*args, *kwargs.values()]
-    shape, flat = aligned(operands)
+    shape, flat = broadcast(operands) if stretches else aligned(operands)
     result = function(*flat[: len(args)], **dict(zip(kwargs, flat[len(args) :])))
     return next(each for each in operands if isinstance(each, Base)), shape, result
 
@@ -68,7 +74,7 @@ def in_place(function: Function, input: Any, /, *args: Any, **kwargs: Any) -> An
     """on `values`, in place; returns this tensor. Operands line up as they do for `+`."""
     if not isinstance(input, Base):
         raise TypeError(f"{title(function)} cannot write a RaggedTensor into a plain tensor: use its values")
-    _, (target, *flat) = aligned([input, *args, *kwargs.values()])
+    _, (target, *flat) = broadcast([input, *args, *kwargs.values()], keeps_first=True)
     values = input._values
     if target is not values:  # Another operand has more axes.
         if target.numel() != values.numel():
@@ -111,15 +117,8 @@ def like(function: Function, /, input: Base, *args: Any, **kwargs: Any) -> Any:
 def looked_up(function: Function, /, input: Base, *args: Any, **kwargs: Any) -> Any:
     """The other arguments are tables, and do not broadcast."""
     check_only_ragged(function, input, *args, *kwargs.values())
-    is_narrow = function.__name__ == "one_hot" and input.dtype is torch.int32  # As lists of ints become.
+    is_narrow = title(function) == "one_hot" and input.dtype is torch.int32  # As lists of ints become.
     return around(input, function(input._values.long() if is_narrow else input._values, *args, **kwargs))
-
-
-@rule("__getitem__")
-def rows_of_table(function: Function, table: Tensor, key: Any, /) -> Any:
-    if not isinstance(key, Base) or key.dtype not in (torch.int32, torch.int64):
-        raise TypeError("a plain tensor takes a RaggedTensor as an index only if that is all the key, and of integers")
-    return around(key, table[key._values])
 
 
 @rule("prelu")

@@ -205,7 +205,7 @@ def chosen(function: Function, /, input: Any, dim: Any = None, keepdim: bool = F
     indices = _shaped(input, lanes, gather(indexes, positions.flatten(), -1).view_as(positions).long(), kept)
     if name.startswith("arg"):
         return indices
-    return Sorted(_shaped(input, lanes, statistics.picked(values, positions, filler), kept), indices)
+    return Sorted(_shaped(input, lanes, reduce.picked(values, positions, filler), kept), indices)
 
 
 def _positions(function: Function, splits: Tensor, values: Tensor) -> tuple[Tensor, float]:

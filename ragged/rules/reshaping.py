@@ -128,6 +128,15 @@ def expand(function: Function, /, input: Base, *listed: Any, size: Any = None) -
     return around(input, input._values.expand(-1, *_dense_sizes(function, input, sizes)))
 
 
+@rule("repeat")
+def repeat(function: Function, /, input: Base, *listed: Any) -> Any:
+    """of the dense dimensions. `tile` repeats each row."""
+    times = _listed(listed)
+    if len(times) != input.ndim or any(each != 1 for each in times[: input.num_axes]):
+        refuse(function, f"needs {input.ndim} counts, with 1 for the batch and each ragged axis", "use x.tile or cat")
+    return around(input, input._values.repeat(1, *times[input.num_axes :]))
+
+
 @rule("view_as reshape_as")
 def reshape_as(function: Function, /, input: Any, other: Any) -> Any:
     """with the dense dimensions of a ragged tensor that has the same rows."""

@@ -25,6 +25,7 @@ _ADVICE = {
     "multi_head_attention_forward ctc_loss": "use the layer or function of that name in ragged.nn",
     "nonzero argwhere": "use x[mask] for the elements, or ragged.arange(x.row_lengths())[mask] for their positions",
     "unique unique_consecutive": "use x.unique_values() for the distinct elements of each row",
+    "__getitem__": "use functional.embedding(ids, table), or ragged.index(table, ids)",
     "hstack vstack dstack column_stack": "use torch.cat or torch.stack",
     "mm mv dot inner tensordot": "use x @ matrix",
 }
@@ -59,7 +60,7 @@ def dispatch(function: Function, name: str, args: tuple[Any, ...], kwargs: dict[
 
 
 def title(function: Function) -> str:
-    return function.__name__.removeprefix("special_").removeprefix("linalg_")
+    return f"{function.__name__}".removeprefix("special_").removeprefix("linalg_")  # A constant to the compiler.
 
 
 def refuse(function: Function, reason: str, advice: str = GENERAL_ADVICE) -> NoReturn:

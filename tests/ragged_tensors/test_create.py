@@ -134,3 +134,23 @@ def test_plain_torch_load_reads_a_saved_tensor(device, tmp_path):
     torch.save(ragged.from_tensors(matrices), tmp_path / "rows.pt")
     loaded = torch.load(tmp_path / "rows.pt", map_location=device, weights_only=True)
     assert_close(loaded[torch.tensor([1, 0])].cpu().unbind(), matrices[::-1])
+
+
+@given(ids=st.lists(st.integers(0, 4), max_size=12))
+def test_grouping_by_unsorted_ids_keeps_the_order_within_each_row(device, ids):
+    values = torch.arange(float(len(ids)), device=device, requires_grad=True)
+    groups = ragged.group_by(values, ids, 6)
+    expected = [[i for i, each in enumerate(ids) if each == row] for row in range(6)]
+    assert groups.tolist() == expected
+    assert ragged.group_by(values, ids).tolist() == expected[: max(ids, default=-1) + 1]
+    assert torch.autograd.grad(groups.sum() @ torch.arange(6.0, device=device), values)[0].tolist() == ids
+    rows = ragged.arange(torch.arange(len(ids), device=device))
+    assert ragged.group_by(rows, ids, 6).tolist() == [[list(range(i)) for i in row] for row in expected]
+
+
+@pytest.mark.parametrize(
+    ("ids", "message"), [([0, -1], r"ids\[1\] is -1"), ([3, 0], r"ids\[0\] is 3"), ([0], "each of 2")]
+)
+def test_ids_that_name_no_row_are_refused(device, ids, message):
+    with pytest.raises((IndexError, ValueError), match=message):
+        ragged.group_by(torch.ones(2, device=device), ids, 3)

@@ -153,3 +153,20 @@ def test_looping_over_ragged_rows_ends_after_the_last():
     """A for loop visits every row, empty ones included."""
     rows = [[4, 5], [], [6], []]
     assert [row.tolist() for row in itertools.islice(fsa.RaggedTensor(rows), 10)] == rows
+
+
+@given(rows=strategies.nested(2, max_size=5), step=st.sampled_from([None, 2, -1, -2]), data=st.data())
+def test_a_slice_may_have_bounds_for_each_row(device, rows, step, data):
+    starts, stops = (data.draw(st.lists(st.integers(-6, 6), min_size=len(rows), max_size=len(rows))) for _ in "ab")
+    tensor, bounds = build(rows, 2, device), torch.tensor(starts, dtype=torch.int32, device=device)
+    assert tensor[:, bounds:stops:step].tolist() == [row[a:b:step] for row, a, b in zip(rows, starts, stops)]
+    tensor[:, :bounds] = 9
+    assert tensor.tolist() == [[9] * len(row[:a]) + row[a:] for row, a in zip(rows, starts)]
+
+
+def test_bounds_of_another_number_or_kind_are_refused(device):
+    tensor = build([[1], [2, 3], []], 2, device)
+    with pytest.raises(IndexError, match="one for each of 3 rows"):
+        tensor[:, : torch.tensor([1, 1])]
+    with pytest.raises(TypeError, match="must be integers"):
+        tensor[:, : torch.ones(3)]

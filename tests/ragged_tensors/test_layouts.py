@@ -204,3 +204,16 @@ def test_dictionary_encoded_arrow_values_are_decoded():
     arrow = pytest.importorskip("pyarrow")
     array = arrow.ListArray.from_arrays([0, 2, 3], arrow.array([10, 20, 10], arrow.int32()).dictionary_encode())
     assert ragged.from_arrow(array).tolist() == [[10, 20], [10]]
+
+
+@pytest.mark.parametrize("requires_grad", [False, True])
+def test_padding_to_a_fixed_length_never_cuts_a_row(device, requires_grad):
+    rows = ragged.RaggedTensor([[1.0, 2.0], [], [3.0]], device=device).requires_grad_(requires_grad)
+    assert rows.to_padded(9, length=3).tolist() == [[1, 2, 9], [9, 9, 9], [3, 9, 9]]
+    assert rows.to_mask(side="left", length=3).int().tolist() == [[0, 1, 1], [0, 0, 0], [0, 0, 1]]
+    deep = ragged.from_row_lengths(rows, [1, 2])
+    assert [deep.to_padded(length=each).shape for each in (4, (None, 5), (3, 2))] == [(2, 4, 2), (2, 2, 5), (2, 3, 2)]
+    with pytest.raises(ValueError, match=r"row 0 has size 2 on axis 1; to cut the rows, pad x\[:, :1\]"):
+        rows.to_padded(length=1)
+    with pytest.raises(ValueError, match="a multiple of 2"):
+        rows.to_padded(multiple_of=2, length=3)
