@@ -95,4 +95,10 @@ for made in (
 print(ragged.from_row_ids(values[:3], torch.tensor([0, 0, 1]), num_rows=4).tolist())
 
 # %% [markdown]
+# `from_row_ids` needs ids that never decrease. If they come in any order, `group_by` sorts the values into rows.
+
+# %%
+print(ragged.group_by(values[:5], torch.tensor([2, 0, 2, 1, 0])).tolist())
+
+# %% [markdown]
 # Next: [rows of rows](02_axes.md).

@@ -71,24 +71,25 @@ assert ragged.from_row_lengths(sentences, torch.tensor([2, 1, 3])).tolist() == l
 # ## Dense dimensions
 #
 # A size that never varies needs no splits. It stays an ordinary dimension of `values`, after the first. Replace each
-# word by a vector of 4 numbers, and the ragged axes are as they were.
+# word by a vector of 4 numbers, and the ragged axes are as they were. PyTorch's own layers take a ragged tensor, so
+# that is one call.
 
 # %%
 torch.manual_seed(0)
 embedding = torch.nn.Embedding(10, 4)
-vectors = documents.map_values(embedding)  # [document][sentence][word], with values of [word][feature]
-print(f"num_axes {vectors.num_axes}, ndim {vectors.ndim}, values {list(vectors.values.shape)}")
+vectors = embedding(documents)  # [document][sentence][word][feature], with values of [word][feature]
+print(f"size {vectors.size()}, num_axes {vectors.num_axes}, values {list(vectors.values.shape)}")
 
 assert torch.equal(vectors[0][1], embedding(torch.tensor(lists[0][1])))
 
 # %% [markdown]
-# A reduction removes the innermost ragged axis, and returns a plain tensor with an entry for each sentence of the
-# batch. Group those by document and reduce again, and you have hierarchical pooling.
+# A reduction removes the axis that `dim` names, counting the batch as 0. Sum over words and then average over
+# sentences, and you have hierarchical pooling. With no ragged axis left, the result is a plain tensor.
 
 # %%
-sentence_vectors = vectors.sum()
-document_vectors = ragged.from_row_splits(sentence_vectors, documents.row_splits(1)).mean()
-print(list(sentence_vectors.shape), "->", list(document_vectors.shape))
+sentence_vectors = torch.sum(vectors, dim=2)
+document_vectors = torch.mean(sentence_vectors, dim=1)
+print(sentence_vectors.size(), "->", tuple(document_vectors.size()))
 
 by_hand = embedding(torch.tensor([7, 2])).sum(0) + embedding(torch.tensor([5, 3, 8])).sum(0)
 assert torch.allclose(document_vectors[0], by_hand / 2)

@@ -43,48 +43,63 @@ print("a list:  ", rows[[0, -1]].tolist())
 # %% [markdown]
 # ## Joining
 #
-# `cat` on axis 0 gives more rows, and on axis 1 longer rows. The second is awkward with padding, since each row ends
-# in a different column. It is how you append an end-of-sentence token, or an answer to a prompt.
+# `torch.cat` on axis 0 gives more rows, and on axis 1 longer rows. The second is awkward with padding, since each row
+# ends in a different column. It is how you append an end-of-sentence token, or an answer to a prompt.
 
 # %% alt="Two ragged tensors, joined on axis 0 and on axis 1"
 a, b = ragged.RaggedTensor([[1, 2, 3], [4]]), ragged.RaggedTensor([[5], [6, 7]])
-more, longer = ragged.cat([a, b], axis=0), ragged.cat([a, b], axis=1)
+more, longer = torch.cat([a, b], dim=0), torch.cat([a, b], dim=1)
 assert more.tolist() == a.tolist() + b.tolist()
 assert longer.tolist() == [left + right for left, right in zip(a.tolist(), b.tolist())]
 
-panels = {"a": a, "b": b, "cat, axis=0": more, "cat, axis=1": longer}
+panels = {"a": a, "b": b, "cat, dim=0": more, "cat, dim=1": longer}
 pictures.grids({name: [[(x, int(x > 4)) for x in row] for row in each.tolist()] for name, each in panels.items()})
 
 # %% [markdown]
 # ## Reducing
 #
-# A reduction gives a plain tensor, with one entry for each row. An empty row gives the value that changes nothing: 0
-# for a sum. For `max` you can choose it.
+# A reduction along `dim=1` gives a plain tensor, with one entry for each row. An empty row gives the value that changes
+# nothing: 0 for a sum. For `max` you can choose it.
 
 # %%
-print("sum   ", rows.sum().tolist())
-print("mean  ", [round(x, 2) for x in rows.mean().tolist()])
-print("max   ", rows.max(initial_value=0).tolist())
-print("argmax", rows.argmax().tolist())
+print("sum   ", rows.sum(dim=1).tolist())
+print("mean  ", [round(x, 2) for x in rows.mean(dim=1).tolist()])
+print("max   ", rows.max(dim=1, initial_value=0).tolist())
+print("argmax", torch.argmax(rows, dim=1).tolist())
 
-assert rows.sum().tolist() == [sum(row) for row in lists]
-assert rows.max(initial_value=0).tolist() == [max(row, default=0) for row in lists]
+assert rows.sum(dim=1).tolist() == [sum(row) for row in lists]
+assert rows.max(dim=1, initial_value=0).tolist() == [max(row, default=0) for row in lists]
 
 # %% [markdown]
-# `argmax` gives positions in the flat `values`, ready to index any other tensor that has an entry for each element,
-# and -1 for an empty row. And mind that the first argument of `sum` and `max` is that initial value, not an axis.
+# `torch.argmax` gives -1 for an empty row. Write `dim=` in full with the methods `sum`, `max` and their kin: a bare
+# first argument is that initial value, so `rows.sum(1)` adds 1, and warns.
 #
-# A tensor with one entry for each row broadcasts back over the rows. Scans and sorts stay within them.
+# With `keepdim`, the result broadcasts back over the rows. Scans and sorts stay within them.
 
 # %% alt="Each row less its maximum, its running sum, and its elements in order"
-below_top = rows - rows.max()
-in_order, _ = rows.sort()
+below_top = rows - rows.amax(dim=1, keepdim=True)
+in_order, _ = rows.sort(dim=1)
 assert below_top.tolist() == [[x - max(row) for x in row] for row in lists]
 assert in_order.tolist() == [sorted(row) for row in lists]
 
-pictures.grids(
-    {"rows - rows.max()": below_top.tolist(), "rows.cumsum()": rows.cumsum().tolist(), "rows.sort()": in_order.tolist()}
-)
+panels = {"less the maximum": below_top, "cumsum(dim=1)": rows.cumsum(dim=1), "sort(dim=1)": in_order}
+pictures.grids({name: each.tolist() for name, each in panels.items()})
+
+# %% [markdown]
+# ## The rest of PyTorch
+#
+# Activations, `where`, casts and the like work as they do on any tensor. The result is always what each row would give
+# alone, and a call that would mix rows is refused.
+
+# %%
+squashed = torch.where(rows > 3, torch.tanh(rows), 0.0)
+for found, row in zip(squashed, rows):
+    assert torch.equal(found, torch.where(row > 3, torch.tanh(row), 0.0))
+
+try:
+    rows.softmax(dim=0)
+except ValueError as error:
+    print(error)
 
 # %% [markdown]
 # ## Gradients
@@ -95,7 +110,7 @@ pictures.grids(
 # %%
 values = torch.tensor([2.0, 1.0, 0.0, 0.5, 0.5], requires_grad=True)
 scores = ragged.from_row_lengths(values, torch.tensor([3, 2]))
-loss = -scores.log_softmax()[:, 0].sum()
+loss = -scores.log_softmax(dim=1)[:, 0].sum()
 loss.backward()
 print([[round(x, 2) for x in row] for row in scores.with_values(values.grad).tolist()])
 

@@ -57,7 +57,7 @@ row_ids = torch.searchsorted(rows.row_splits(), torch.arange(elements), right=Tr
 totals = torch.zeros(len(rows), dtype=torch.int64).index_add(0, row_ids, rows.values)
 
 assert row_ids.tolist() == rows.row_ids().tolist()
-assert totals.tolist() == rows.sum().tolist() == [sum(row) for row in rows.tolist()]
+assert totals.tolist() == rows.sum(dim=1).tolist() == [sum(row) for row in rows.tolist()]
 
 # %% [markdown]
 # ## A worker can find where to write

@@ -31,7 +31,7 @@ pictures.grids(
 padded, mask = rows.to_padded(), rows.to_mask()
 print("mean, forgetting the mask", padded.mean(1).tolist())
 print("mean, with the mask      ", (padded.sum(1) / mask.sum(1)).tolist())
-print("mean of the ragged rows  ", rows.mean().tolist())
+print("mean of the ragged rows  ", rows.mean(1).tolist())
 
 assert torch.equal(padded, torch.nn.utils.rnn.pad_sequence([torch.tensor(row) for row in lists], batch_first=True))
 assert ragged.from_padded(padded, mask=mask).tolist() == lists
@@ -55,9 +55,9 @@ assert ragged.from_packed(theirs).tolist() == lists
 # ## torch.nested
 #
 # A nested tensor in the jagged layout is the closest relative: its `offsets` are `row_splits`, and the two can share
-# their values. It has just one ragged dimension, and its aim is to pass through PyTorch's own layers, such as
-# attention. A `RaggedTensor` has any number of ragged axes, and its aim is to work on the rows themselves: to sort,
-# filter, join and regroup them.
+# their values. Both pass through PyTorch's own layers. A jagged tensor has just one ragged dimension. A `RaggedTensor`
+# has any number, and also works on the rows themselves: it sorts, filters, joins and regroups them.
+# [The guide](../docs/ragged.md#beside-torchnested-and-tensorflow) compares them.
 
 # %%
 nested = rows.to_nested(torch.jagged)
@@ -80,8 +80,8 @@ assert ragged.from_nested(nested).tolist() == lists
 # | `x.flat_values` | `x.values`, which is flat however many axes there are |
 # | `x.row_splits`, `x.value_rowids()` | `x.row_splits()`, `x.row_ids()`; int32 rather than int64 |
 # | `x.ragged_rank` | `x.num_axes - 1` |
-# | `tf.ragged.map_flat_values(f, x)` | `x.map_values(f)` |
-# | `tf.reduce_sum(x, axis=-1)`, for two axes | `x.sum()` |
+# | `tf.ragged.map_flat_values(f, x)` | `f(x)` for PyTorch's functions, and `x.map_values(f)` for any other |
+# | `tf.reduce_sum(x, axis=1)` | `torch.sum(x, dim=1)` |
 # | `x.to_tensor()` | `x.to_padded()` |
 #
 # ## Sparse matrices
@@ -127,7 +127,7 @@ pictures.grids(
 
 # %%
 vector = torch.tensor([1.0, 10.0, 100.0, 1000.0, 10000.0])
-product = (rows * columns.with_values(vector[columns.values])).sum()
+product = (rows * ragged.index(vector, columns)).sum(dim=1)
 print(product.tolist())
 
 assert product.tolist() == (csr @ vector.numpy()).tolist()

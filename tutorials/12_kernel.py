@@ -198,7 +198,7 @@ class UnitLength(torch.autograd.Function):
     def backward(ctx, grad):
         splits, out, norms = ctx.saved_tensors
         out, grad = ragged.from_row_splits(out, splits), ragged.from_row_splits(grad, splits)
-        return None, ((grad - out * (out * grad).sum()) / norms).values
+        return None, ((grad - out * (out * grad).sum(dim=1, keepdim=True)) / norms).values
 
 
 torch.manual_seed(0)
