@@ -65,6 +65,7 @@ torch.max(x, y); torch.min(x, v); x.max(y); F.threshold(x, 0.5, 2.0); F.threshol
 torch.threshold(x, 0.5, 2.0); F.relu(x - 0.5, inplace=True); F.prelu(x - 0.5, v[:1]); F.hardshrink(x)
 F.dropout(x, training=False); F.dropout(x, 1.0); torch.dropout_(x.clone(), 0.0, True); F.alpha_dropout(x)
 torch.alpha_dropout_(x.clone(), 0.5, False); torch.normal(x.detach(), 0.0); torch.poisson(x.detach() * 0)
+x.type(torch.float32); x.to(torch.float64, copy=True).zero_() + x
 torch.detach(x); x.contiguous(); x.to(torch.float32); x.to(i); x.type_as(i); torch.frexp(x.detach()); x.detach().frexp()
 torch.real(torch.complex(x, y)); torch.imag(torch.polar(x, y)); x.clone().copy_(y); x.clone().fill_(2)
 x.clone().zero_()
@@ -155,6 +156,7 @@ torch.sum(x); torch.mean(x); torch.std(x); torch.var(x); torch.logsumexp(x, tupl
 torch.prod(s); m.any(); m.all(); torch.count_nonzero(m); torch.max(x); torch.min(x); torch.median(x); torch.numel(x)
 x.allclose(y); torch.allclose(x, x + 1e-12); x.equal(y); torch.equal(x, x.clone()); x.is_floating_point()
 x.is_complex(); x.element_size(); x.new_zeros(2); x.new_ones(2, 3); x.new_full((2,), 3); x.new_tensor([1, 2])
+x.type(); x.is_contiguous(); (x * 2).retain_grad(); x.is_cpu; x.exp().grad_fn.name()
 x.new_empty(0); v.type_as(i); v.to(i); x.flatten(); x.reshape(-1); x.view(-1, 4); x.size(-1)
 """)
 

@@ -124,6 +124,16 @@ class Base:
         return self._values.is_cuda
 
     @property
+    def is_cpu(self) -> bool:
+        """Whether the tensor is on the CPU."""
+        return self._values.is_cpu
+
+    @property
+    def grad_fn(self) -> Any:
+        """The node of autograd that made `values`, or None for a leaf."""
+        return self._values.grad_fn
+
+    @property
     def grad(self) -> Tensor | None:
         """The gradient of `values`, as a plain tensor of their shape."""
         return self._values.grad
@@ -173,16 +183,18 @@ class Base:
         return self.with_values(function(self._values, *args, **kwargs))
 
     @checked
-    def to(self, device: Any = None, dtype: torch.dtype | None = None, non_blocking: bool = False) -> Self:
+    def to(
+        self, device: Any = None, dtype: torch.dtype | None = None, non_blocking: bool = False, copy: bool = False
+    ) -> Self:
         """On another `device`, with another `dtype`, or both; or with those of a tensor that is given first.
 
-        `non_blocking` means what it does in torch.
+        `non_blocking` and `copy` mean what they do in torch.
         """
         if isinstance(device, torch.dtype):
             device, dtype = None, device
         elif isinstance(device, (Tensor, Base)):
             device, dtype = device.device, device.dtype
-        values = self._values.to(device=device, dtype=dtype, non_blocking=non_blocking)
+        values = self._values.to(device=device, dtype=dtype, non_blocking=non_blocking, copy=copy)
         if values is self._values:
             return self
         return self._of(self._shape if device is None else self._shape.to(values.device, non_blocking), values)

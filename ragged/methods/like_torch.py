@@ -41,6 +41,7 @@ _PLAIN: Callable[..., Tensor] = _FROM_TABLE
 _EITHER: Callable[..., RaggedTensor | Tensor] = _FROM_TABLE
 _SEVERAL: Callable[..., tuple[RaggedTensor, ...]] = _FROM_TABLE
 _PAIR: Callable[..., Sorted] = _FROM_TABLE
+_ANY: Callable[..., Any] = _FROM_TABLE
 _BOOL: Callable[..., builtins.bool] = _FROM_TABLE
 _INT: Callable[..., builtins.int] = _FROM_TABLE
 
@@ -93,8 +94,9 @@ class LikeTorch(Base):
     chunk = frexp = split = split_with_sizes = tensor_split = _SEVERAL
 
     # Of the whole
-    allclose = equal = is_complex = is_floating_point = _BOOL
+    allclose = equal = is_complex = is_contiguous = is_floating_point = _BOOL
     element_size = _INT
+    retain_grad = type = _ANY
     new_empty = new_full = new_ones = new_tensor = new_zeros = _PLAIN
 
     @property

@@ -129,12 +129,19 @@ def prelu(function: Function, /, input: Base, weight: Tensor) -> Any:
     return around(input, function(input._values, weight))
 
 
-@rule("numel is_floating_point is_complex element_size")
+@rule("numel is_floating_point is_complex is_contiguous element_size retain_grad")
 @rule("new_empty new_full new_ones new_tensor new_zeros")
 def of_values(function: Function, /, input: Base, *args: Any, **kwargs: Any) -> Any:
     """of `values`. The result is not ragged."""
     check_only_ragged(function, input, *args, *kwargs.values())
     return function(input._values, *args, **kwargs)
+
+
+@rule("type")
+def converted(function: Function, input: Base, /, *args: Any, **kwargs: Any) -> Any:
+    """of the values: a cast, or with no argument the name of their type."""
+    values = function(input._values, *args, **kwargs)
+    return values if isinstance(values, str) else input._of(input._shape.to(values.device), values)
 
 
 @rule("type_as to")

@@ -122,6 +122,15 @@ print(torch.compile(lambda x, w: x @ w, backend="eager", fullgraph=True)(x, torc
     assert python("-c", program).stdout.strip() == "[[[2.0]], [[2.0], [2.0]]]"
 
 
+def test_compiled_code_takes_one_row_and_no_elements():
+    function = lambda x: model(x[x[..., 0] > -9]).max(dim=1) + x[:, :2].to_padded(length=2).sum(1)  # noqa: E731
+    model = Model()
+    torch.compiler.reset()
+    for x in map(batch, [[2, 3], [0, 0], [1], [1, 0]]):
+        found = torch.compile(function, fullgraph=True, backend="aot_eager")(x)
+        assert_close(with_gradients(found, x.values), with_gradients(function(x), x.values))
+
+
 def test_two_ragged_axes_compile():
     function = lambda x: (x.softmax(2) * x.sum(dim=2)).merge_axes(1, 2).mean(1)  # noqa: E731
     compiled = compiled_once(function, "aot_eager")

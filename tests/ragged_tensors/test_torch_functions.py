@@ -60,6 +60,9 @@ def check_pairs(pairs, given):
         if isinstance(expected, torch.Tensor) and expected.numel() == 0:
             assert (found.numel(), found.dtype) == (0, expected.dtype)
             continue
+        if isinstance(expected, str):
+            assert found == expected
+            continue
         assert_close(found, expected, equal_nan=True)
         if getattr(expected, "requires_grad", False) and expected.isfinite().all():
             weights = torch.arange(1, expected.numel() + 1, device=expected.device).sin().view(expected.shape)
