@@ -39,90 +39,109 @@ REGISTER(TransposeMatrices<int16>);
 REGISTER(TransposeMatrices<int>);
 REGISTER(TransposeMatrices<int64>);
 
-// A [height][depth] matrix times a [depth][width] one, and where the three begin.
-struct MatrixProduct {
-  int height;
-  int depth;
-  int width;
-  int left;
-  int right;
-  int out;
-};
-
 template <class T> struct Summed { using Type = T; };
 template <> struct Summed<int64> { using Type = uint64; };  // Overflow wraps round, as in torch.
 
-// Small products, each by one team. The right factor passes through a panel of kColumns columns, from
-// which a worker sums a block of kRows x kLanes results in registers. Terms are added in order of depth.
+// Products of [height][depth] and [depth][width] matrices, each by one team. The right factor passes through a panel
+// of kColumns columns, from which a worker sums a block of results in registers. Terms are added in order of depth.
+//
+// Products of `large` multiply-adds or more are left for the caller, who must write them afterwards.
 template <class T>
 struct MatrixProducts {
-  Span<const MatrixProduct> products;
+  Span<const int> heights;  // [product]
+  Span<const int> depths;
+  Span<const int> widths;
+  Span<const int> left_starts;  // [product + 1], in entries
+  Span<const int> right_starts;
+  Span<const int> out_starts;
   Span<const T> left;
   Span<const T> right;
   int left_transposed;  // Whether the factor is stored by columns.
   int right_transposed;
+  int64 large;
   Span<T> out;
 
   using Sum = typename Summed<T>::Type;
   static constexpr int kColumns = 64 / sizeof(T), kDepth = 128, kRows = 4;
-  static constexpr int kLanes = Team::size == 1 ? kColumns : 1, kStrips = kColumns / kLanes;
   struct Panel {
     alignas(64) Sum at[kDepth][kColumns];
+  };
+  // The part of one product that a panel holds.
+  struct Slab {
+    int64 product;
+    Range terms, columns;
+    int64 limit;  // Where this team's results end
   };
 
   KERNEL void operator()(Team& team) const {
     SHARED(Panel, panel);
-    const int64 end = share_begin(team, team.index + 1, products.size());
-    for (int64 i = share_begin(team, team.index, products.size()); i < end; ++i) {
-      const MatrixProduct p = products[i];
-      for (int column = 0; column < p.width; column += kColumns) {
-        const Range columns = {column, smaller(column + kColumns, p.width)};
-        for (int term = 0; term == 0 || term < p.depth; term += kDepth) {
-          const Range terms = {term, smaller(term + kDepth, p.depth)};
-          fill(team, panel, p, terms, columns);
-          team.sync();  // Every worker reads the whole panel.
-          EACH(block, (p.height + kRows - 1) / kRows * kStrips) {
-            add_block(panel, p, terms, columns, int(block / kStrips) * kRows, int(block % kStrips) * kLanes);
-          }
-          team.sync();  // The next round overwrites the panel.
+    const int64 end = share_begin(team, team.index + 1, heights.size());
+    for (int64 i = share_begin(team, team.index, heights.size()); i < end; ++i) {
+      const int64 area = int64(heights[i]) * widths[i];
+      if (area == 0 || area * depths[i] >= large) continue;
+      for (int column = (widths[i] - 1) / kColumns * kColumns; column >= 0; column -= kColumns) {
+        const Range columns = {column, column + smaller(kColumns, widths[i] - column)};
+        for (int64 term = 0; term == 0 || term < depths[i]; term += kDepth) {
+          const Slab slab = {i, {int(term), int(smaller(term + kDepth, int64(depths[i])))}, columns, out_starts[end]};
+          if constexpr (Team::size > 1) add<1>(team, panel, slab);
+          else if (columns.size() > kColumns / 2) add<kColumns>(team, panel, slab);
+          else add<kColumns / 2>(team, panel, slab);
         }
       }
     }
   }
 
-  KERNEL void fill(Team& team, Panel& panel, const MatrixProduct& p, Range terms, Range columns) const {
-    const int down = right_transposed ? 1 : p.width, across = right_transposed ? p.depth : 1;
-    EACH(i, terms.size() * kStrips) {
-      const int term = int(i / kStrips), lane = int(i % kStrips) * kLanes;
-      const int64 first = p.right + int64(terms.begin + term) * down + int64(columns.begin + lane) * across;
-      Sum* const to = &panel.at[term][lane];
-      if (kLanes > 1 && across == 1 && first + kLanes <= right.size()) {  // Spare lanes are summed, but never stored.
-        SIMD_LOOP for (int j = 0; j < kLanes; ++j) to[j] = right[first + j];
-      } else {
-        SIMD_LOOP for (int j = 0; j < kLanes; ++j) to[j] = 0;
-        for (int j = 0; j < smaller(kLanes, columns.size() - lane); ++j) to[j] = right[first + j * across];
-      }
+  // A worker takes kLanes columns at once.
+  template <int kLanes>
+  KERNEL void add(Team& team, Panel& panel, const Slab& slab) const {
+    const int strips = kLanes > 1 ? 1 : slab.columns.size();
+    EACH(i, slab.terms.size() * strips) fill<kLanes>(panel, slab, int(i / strips), int(i % strips));
+    team.sync();  // Every worker reads the whole panel.
+    EACH(i, (int64(heights[slab.product]) + kRows - 1) / kRows * strips) {
+      add_block<kLanes>(panel, slab, int(i / strips) * kRows, int(i % strips));
+    }
+    team.sync();  // The next slab overwrites the panel.
+  }
+
+  template <int kLanes>
+  KERNEL void fill(Panel& panel, const Slab& slab, int term, int lane) const {
+    const int64 i = slab.product, down = right_transposed ? 1 : widths[i], across = right_transposed ? depths[i] : 1;
+    const int64 first = right_starts[i] + (slab.terms.begin + term) * down + (slab.columns.begin + lane) * across;
+    Sum* const to = &panel.at[term][lane];
+    if (across == 1 && first + kLanes <= right.size()) {  // Spare lanes are summed, but never kept.
+      SIMD_LOOP for (int j = 0; j < kLanes; ++j) to[j] = right[first + j];
+    } else {
+      const int last = slab.columns.size() - lane - 1;
+      for (int j = 0; j < kLanes; ++j) to[j] = right[first + smaller(j, last) * across];
     }
   }
 
-  KERNEL void add_block(const Panel& panel, const MatrixProduct& p, Range terms, Range columns, int row, int lane) const {
-    const int down = left_transposed ? 1 : p.depth, across = left_transposed ? p.height : 1;
+  template <int kLanes>
+  KERNEL void add_block(const Panel& panel, const Slab& slab, int row, int lane) const {
+    const int height = heights[slab.product], rows = smaller(int(kRows), height - row);
+    const int64 down = left_transposed ? 1 : depths[slab.product], across = left_transposed ? height : 1;
     int64 firsts[kRows];  // Rows past the last repeat it.
-    for (int r = 0; r < kRows; ++r) firsts[r] = p.left + int64(smaller(row + r, p.height - 1)) * down;
+    WHOLLY_UNROLLED for (int r = 0; r < kRows; ++r) {
+      firsts[r] = left_starts[slab.product] + (row + smaller(r, rows - 1)) * down + slab.terms.begin * across;
+    }
     Sum sums[kRows][kLanes] = {};
-    for (int term = 0; term < terms.size(); ++term) {
-      const int64 offset = int64(terms.begin + term) * across;
+    for (int term = 0; term < slab.terms.size(); ++term) {
       WHOLLY_UNROLLED for (int r = 0; r < kRows; ++r) {
-        const Sum factor = left[firsts[r] + offset];
+        const Sum factor = left[firsts[r] + term * across];
         SIMD_LOOP for (int j = 0; j < kLanes; ++j) sums[r][j] += factor * panel.at[term][lane + j];
       }
     }
-    const int count = smaller(kLanes, columns.size() - lane);
+    const int count = smaller(kLanes, slab.columns.size() - lane);
     WHOLLY_UNROLLED for (int r = 0; r < kRows; ++r) {
-      if (row + r >= p.height) break;
-      const int64 first = p.out + int64(row + r) * p.width + columns.begin + lane;
-      SIMD_LOOP for (int j = 0; j < kLanes; ++j) {
-        if (j < count) out[first + j] = T(terms.begin ? Sum(out[first + j]) + sums[r][j] : sums[r][j]);
+      if (r >= rows) break;
+      const int64 first = out_starts[slab.product] + int64(row + r) * widths[slab.product] + slab.columns.begin + lane;
+      if (slab.terms.begin > 0) {
+        for (int j = 0; j < count; ++j) out[first + j] = T(Sum(out[first + j]) + sums[r][j]);
+      } else if (first + kLanes <= slab.limit) {
+        // Spare lanes land on results that are written later: rows go downwards, and the last panel goes first.
+        SIMD_LOOP for (int j = 0; j < kLanes; ++j) out[first + j] = T(sums[r][j]);
+      } else {
+        for (int j = 0; j < count; ++j) out[first + j] = T(sums[r][j]);
       }
     }
   }

@@ -1,4 +1,5 @@
 // Instantiates the kernels of ragged tensors for the host build.
+#include "ragged/attention.h"
 #include "ragged/gather.h"
 #include "ragged/matrices.h"
 #include "ragged/ranges.h"

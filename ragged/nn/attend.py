@@ -1,4 +1,4 @@
-"""Attention on flat values: by torch's variable-length kernel where it applies, and else by groups of like length."""
+"""Attention on flat values: by torch's variable-length kernel, by ours for short rows, or by groups."""
 
 import functools
 import inspect
@@ -11,11 +11,13 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+from ragged.nn.attend_short import attend_short, suits
 from ragged.nn.groups import Blocks, Group, host_lengths, like_lengths
 from ragged.nn.inputs import linked_zero
+from ragged.operators import is_in_torch_func
 
 # Another call costs as much as this many (query, key, feature) triples. A GPU's is an estimate.
-CALL_COST = {"cpu": 3e5, "cuda": 3e8}
+CALL_COST = {"cpu": 2e5, "cuda": 3e8}
 
 
 class Operands(NamedTuple):
@@ -152,14 +154,11 @@ def flash_kernel(device: torch.device) -> Callable[..., Tensor] | None:
 
 
 def _suits_flash(operands: Operands, options: Options, queries: np.ndarray, keys: np.ndarray) -> bool:
-    query, key, value, *others = operands
+    query, key, value = operands[:3]
     return (
         query.itemsize == 2
         and query.shape[1:] == key.shape[1:] == value.shape[1:]
         and query.shape[2] in range(8, 129, 8)
-        and all(other is None for other in others)
-        and not options.dropout
-        and torch.backends.cuda.flash_sdp_enabled()
         and min(queries.min(), keys.min()) > 0
         and (not options.is_causal or np.array_equal(queries, keys))  # It aligns the last query with the last key.
     )
@@ -169,7 +168,16 @@ def attend(operands: Operands, options: Options) -> Tensor:
     """[query element][head][feature]. A query that sees no key gives zeros."""
     queries, keys = _lengths(operands, options)
     flash = flash_kernel(operands.query.device)
-    if flash is not None and len(queries) and _suits_flash(operands, options, queries, keys):
+    # Torch's `sdpa_kernel` turns fused kernels off, as second derivatives need.
+    is_plain = (
+        all(each is None for each in operands[3:]) and not options.dropout and torch.backends.cuda.flash_sdp_enabled()
+    )
+    if is_plain and suits(*operands[:3], keys) and not is_in_torch_func():
+        splits = options.query_splits, options.key_splits
+        return attend_short(
+            (operands.query, operands.key, operands.value), splits, (queries, keys), options.is_causal, options.scale
+        )
+    if is_plain and flash is not None and len(queries) and _suits_flash(operands, options, queries, keys):
         rows = (options.query_splits, options.key_splits, int(queries.max()), int(keys.max()))
         window = (-1, 0 if options.is_causal else -1)
         return flash(*(part.contiguous() for part in operands[:3]), *rows, scale=options.scale, window_size=window)

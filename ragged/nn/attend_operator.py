@@ -11,6 +11,7 @@ import torch
 from torch import Tensor
 
 from ragged.nn.attend import Operands, Options, attend
+from ragged.operators import is_traced
 
 
 @contextlib.contextmanager
@@ -90,7 +91,7 @@ _forward.register_autograd(_gradients, setup_context=_save)
 
 def attend_anywhere(operands: Operands, options: Options) -> Tensor:
     """`attend`, through the operator if a compiler is tracing."""
-    if not torch.compiler.is_compiling():
+    if not is_traced():
         return attend(operands, options)
     given = {name: each for name, each in zip(Operands._fields, operands) if each is not None}
     splits = [options.query_splits, options.key_splits, *options.bias_splits]

@@ -7,8 +7,8 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from ragged.arguments import checked
-from ragged.indexes import check_range, check_same_device
-from ragged.nn.inputs import check_rows
+from ragged.indexes import check_same_device
+from ragged.nn.inputs import check_classes, check_rows
 from ragged.ops.join import check_same_axes
 from ragged.tensor import RaggedTensor
 
@@ -19,7 +19,7 @@ def bags(input: RaggedTensor, weight: Tensor, per_sample_weights: RaggedTensor |
     if input.dtype not in (torch.int32, torch.int64):
         raise TypeError(f"the input must hold int32 or int64 indexes, not {input.dtype}")
     check_same_device(input=input.device, weight=weight.device)
-    check_range(input.values, len(weight), "input.values", lowest=0)
+    check_classes(input.values, len(weight), "input.values")
     if per_sample_weights is not None:
         check_rows("per_sample_weights", per_sample_weights, dense_dims=0)
         check_same_axes(per_sample_weights.shape, input.shape, 2, "per_sample_weights", "the input")
@@ -34,4 +34,5 @@ class EmbeddingBag(nn.EmbeddingBag):
     @checked
     def forward(self, input: RaggedTensor, per_sample_weights: RaggedTensor | None = None) -> Tensor:  # type: ignore[override]
         """[row][feature], from `input`, [row][index], and optional `per_sample_weights` of the same shape."""
-        return super().forward(input, None, per_sample_weights)  # type: ignore[arg-type]
+        names = ("max_norm", "norm_type", "scale_grad_by_freq", "mode", "sparse", "padding_idx")
+        return bags(input, self.weight, per_sample_weights, **{name: getattr(self, name) for name in names})

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from ragged.indexes import check_size, inverse, ranges
+from ragged.operators import is_in_torch_func
 from ragged.ops.move import move
 
 _FIXED = 8  # A row costs about as much as if it were this much longer.
@@ -18,6 +19,8 @@ class Group(NamedTuple):
 
 
 def host_lengths(splits: Tensor) -> np.ndarray:
+    if is_in_torch_func():  # Its tensors give NumPy no memory.
+        return np.diff(np.array(splits.tolist(), np.int64))
     return np.diff(splits.cpu().numpy()).astype(np.int64)
 
 

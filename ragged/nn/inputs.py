@@ -6,7 +6,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from ragged.indexes import check_same_device
+from ragged.indexes import check_range, check_same_device
+from ragged.operators import operator
 from ragged.tensor import RaggedTensor
 
 
@@ -34,6 +35,11 @@ def check_features(name: str, rows: Any, width: int, weight: Tensor) -> None:
         check_same_device(**{name: rows.device, "the layer": weight.device})
     if rows.dtype != weight.dtype and not torch.is_autocast_enabled(rows.device.type):
         raise TypeError(f"{name} holds {rows.dtype}, but the layer holds {weight.dtype}")
+
+
+@operator("check_classes(Tensor indexes, SymInt size, str name) -> ()", lambda *_: None)
+def check_classes(indexes: Tensor, size: int, name: str) -> None:
+    check_range(indexes, size, name, lowest=0)
 
 
 def linked_zero(tensors: Iterable[Tensor | None]) -> Tensor | int:

@@ -7,10 +7,9 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from ragged.indexes import check_range
 from ragged.launch import eager
 from ragged.nn.groups import Blocks, Group, host_lengths, like_lengths
-from ragged.nn.inputs import check_reduction, check_rows
+from ragged.nn.inputs import check_classes, check_reduction, check_rows
 from ragged.ops.join import check_same_axes
 from ragged.tensor import RaggedTensor
 
@@ -28,12 +27,12 @@ def cross_entropy(input: RaggedTensor, target: RaggedTensor, **options: Any) -> 
     if input.values.ndim != 2 or target.num_axes != input.num_axes:
         raise ValueError("input needs the shape of target, and one dense dimension of classes")
     check_same_axes(target.shape, input.shape, input.num_axes, "target", "input")
-    if len(input.values) == 0 and options.get("reduction", "mean") == "mean":
+    if input.values.size(0) == 0 and options.get("reduction", "mean") == "mean":
         return input.values.sum()  # Zero, where torch has 0 / 0.
     targets = target.values if target.values.is_floating_point() else target.values.long()
     if targets.ndim == 1 and not targets.is_floating_point():
         is_ignored = targets == options.get("ignore_index", -100)
-        check_range(targets.masked_fill(is_ignored, 0), input.values.shape[1], "target.values", lowest=0)
+        check_classes(targets.masked_fill(is_ignored, 0), input.values.shape[1], "target.values")
     losses = functional.cross_entropy(input.values, targets, **options)
     return input.with_values(losses) if losses.ndim else losses
 

@@ -7,8 +7,8 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from ragged.arguments import checked
-from ragged.indexes import check_range, check_same_device
-from ragged.nn.inputs import check_ragged, check_reduction
+from ragged.indexes import check_same_device
+from ragged.nn.inputs import check_classes, check_ragged, check_reduction
 from ragged.ops.join import check_same_axes
 from ragged.tensor import RaggedTensor
 
@@ -30,10 +30,10 @@ def _multi_hot(input: RaggedTensor | Tensor, target: RaggedTensor, reduction: st
     check_same_device(input=scores.device, target=target.device)
     if isinstance(input, RaggedTensor):
         check_same_axes(target.shape, input.shape, input.num_axes, "target", "input")
-    elif len(target) != len(scores):
+    elif target.dim0 != scores.size(0):
         raise ValueError(f"target has {len(target)} rows, but input has {len(scores)}")
     labels = target.values.long()
-    check_range(labels, scores.size(1), "target.values", lowest=0)
+    check_classes(labels, scores.size(1), "target.values")
     is_listed = torch.zeros_like(scores, dtype=torch.bool)
     return scores, is_listed.index_put_((target.row_ids(-1), labels), is_listed.new_ones(()))
 

@@ -8,7 +8,6 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from ragged.indexes import MAX_ELEMENTS, check_size, gather, ranges, splits_from_sizes
-from ragged.launch import eager
 from ragged.nn.inputs import check_rows
 from ragged.nn.windows import Strip, Window, single
 from ragged.shape import shape_of
@@ -60,7 +59,7 @@ def _stretches(rows: RaggedTensor, size: Any) -> tuple[RaggedTensor, int]:
     """[row x output][element] the positions that each output of an adaptive pool covers, and the outputs of a row."""
     check_rows("the input", rows, dense_dims=1)
     size, lengths = single(size, "output_size"), rows.row_lengths().long()[:, None]
-    check_size(len(rows) * size, "elements")
+    check_size(rows.dim0 * size, "elements")
     edges = torch.arange(size + 1, device=rows.device) * lengths
     begins, ends = edges[:, :-1] // size, -(-edges[:, 1:] // size)
     splits, total = splits_from_sizes((ends - begins).flatten().int())
@@ -68,24 +67,22 @@ def _stretches(rows: RaggedTensor, size: Any) -> tuple[RaggedTensor, int]:
     return RaggedTensor(shape_of([splits], total), ranges(splits, total, starts, 1)), size
 
 
-@eager
-def adaptive_avg_pool(rows: Any, size: Any) -> Tensor:
+def adaptive_avg_pool(rows: RaggedTensor, size: Any) -> Tensor:
     """[row][output][channel]."""
     positions, size = _stretches(rows, size)
-    return positions.with_values(gather(rows.values, positions.values)).mean().unflatten(0, (len(rows), size))
+    return positions.with_values(gather(rows.values, positions.values)).mean().unflatten(0, (rows.dim0, size))
 
 
-@eager
-def adaptive_max_pool(rows: Any, size: Any) -> tuple[Tensor, Tensor]:
+def adaptive_max_pool(rows: RaggedTensor, size: Any) -> tuple[Tensor, Tensor]:
     """[row][output][channel] the largest values, and their steps."""
     positions, size = _stretches(rows, size)
-    values, count = gather(rows.values.detach(), positions.values), len(rows.values)
+    values, count = gather(rows.values.detach(), positions.values), rows.values.size(0)
     is_top = (
         values == gather(positions.with_values(values).max(initial_value=-math.inf), positions.row_ids())
     ) | values.isnan()
     elements = positions.with_values(torch.where(is_top, positions.values[:, None], MAX_ELEMENTS)).min().long()
     tops = functional.pad(rows.values, (0, 0, 0, 1)).gather(0, elements.clamp_(max=count))  # An empty row takes the 0.
-    elements = elements.unflatten(0, (len(rows), size))
+    elements = elements.unflatten(0, (rows.dim0, size))
     return tops.view_as(elements), torch.where(elements < count, elements - rows.row_splits()[:-1, None, None], -1)
 
 

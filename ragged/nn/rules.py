@@ -2,6 +2,7 @@
 
 from typing import Any
 
+import torch
 from torch import Tensor
 
 from ragged.nn.attention import scaled_dot_product_attention
@@ -12,6 +13,8 @@ from ragged.nn.recurrent import Network, recur
 from ragged.ops.transpose import with_dense_axis
 from ragged.rules.table import Function, check_only_ragged, refuse, rule
 from ragged.tensor import RaggedTensor
+
+_BAG_OPTIONS = "max_norm norm_type scale_grad_by_freq mode sparse per_sample_weights include_last_offset padding_idx"
 
 
 @rule("scaled_dot_product_attention")
@@ -62,7 +65,7 @@ def max_pool1d(
     return_indices: bool = False,
 ) -> Any:
     values, steps = max_pool(_channels_last(function, input), kernel_size, stride, padding, dilation, ceil_mode)
-    return (values.mT, steps.mT) if function.__name__.endswith("indices") else values.mT
+    return (values.mT, steps.mT) if return_indices or function.__name__.endswith("indices") else values.mT
 
 
 @rule("avg_pool1d")
@@ -85,9 +88,10 @@ def adaptive_avg_pool1d(function: Function, /, input: Any, output_size: Any) -> 
 
 
 @rule("adaptive_max_pool1d adaptive_max_pool1d_with_indices")
-def adaptive_max_pool1d(function: Function, /, input: Any, output_size: Any, return_indices: bool | None = None) -> Any:
+def adaptive_max_pool1d(function: Function, /, input: Any, output_size: Any, return_indices: bool = False) -> Any:
     values, steps = adaptive_max_pool(_channels_last(function, input), output_size)
-    return values.mT if return_indices is False and not function.__name__.endswith("indices") else (values.mT, steps.mT)
+    is_pair = return_indices or function is torch.adaptive_max_pool1d or function.__name__.endswith("indices")
+    return (values.mT, steps.mT) if is_pair else values.mT
 
 
 @rule("lstm gru rnn_tanh rnn_relu")
@@ -101,7 +105,9 @@ def recurrent(function: Function, input: Any, hx: Any, weights: list[Tensor], /,
 
 
 @rule("embedding_bag")
-def embedding_bag(function: Function, /, input: Any, weight: Tensor, offsets: Any = None, **options: Any) -> Tensor:
+def embedding_bag(
+    function: Function, /, input: Any, weight: Tensor, offsets: Any = None, *args: Any, **kwargs: Any
+) -> Tensor:
     if offsets is not None:
         raise ValueError("offsets must be None, since the rows of a RaggedTensor are the bags")
-    return bags(input, weight, **options)
+    return bags(input, weight, **dict(zip(_BAG_OPTIONS.split(), args)), **kwargs)

@@ -3,7 +3,10 @@
 from collections.abc import Callable
 from typing import Any
 
+import torch
 from torch import Tensor, nn
+from torch.nn import functional
+from torch.nn.modules import module
 
 from ragged.arguments import checked
 from ragged.nn.inputs import check_features
@@ -22,7 +25,13 @@ def _residual(layer: Any, x: Tensor, norm: nn.Module, block: Callable[[Tensor], 
 
 
 def _feed_forward(layer: Any) -> Callable[[Tensor], Tensor]:
-    return lambda x: layer.linear2(layer.dropout(layer.activation(layer.linear1(x))))
+    """The widest tensor of the layer is overwritten by its ReLU, unless a hook or another module may have kept it."""
+    first, activation = layer.linear1, layer.activation
+    hooks = (first._forward_hooks, first._backward_hooks, first._backward_pre_hooks)
+    shared = (module._global_forward_hooks, module._global_backward_hooks, module._global_backward_pre_hooks)
+    if activation is functional.relu and type(first) is nn.Linear and not any(hooks + shared):
+        activation = torch.relu_
+    return lambda x: layer.linear2(layer.dropout(activation(first(x))))
 
 
 def _attending(

@@ -7,7 +7,8 @@ from torch import Tensor
 from torch.nn import functional
 
 from ragged.arguments import checked_count
-from ragged.indexes import check_size, gather, inverse
+from ragged.indexes import check_size, gather, inverse, splits_from_sizes
+from ragged.operators import is_traced
 from ragged.ops.move import move
 from ragged.shape import RaggedShape, shape_of
 
@@ -42,10 +43,8 @@ def _output_shape(shape: RaggedShape, window: Window) -> RaggedShape:
     if window.ceil_mode:  # The last window may not begin in the padding after the row.
         counts = counts.minimum((lengths + (window.before - 1)) // window.stride + 1)
     counts = counts.clamp(min=0) * (lengths > 0)
-    total = counts.sum().item()
-    assert isinstance(total, (int, torch.SymInt))
-    total = total if torch.compiler.is_compiling() else check_size(total, "elements")
-    return shape_of([functional.pad(counts.cumsum(0), (1, 0)).int()], total)
+    splits, total = splits_from_sizes(counts)
+    return shape_of([splits], total)
 
 
 def _within(steps: Tensor, lengths: Tensor, mode: str) -> Tensor:
@@ -76,13 +75,12 @@ class Strip:
         self.starts, self.lengths = splits[rows], splits.diff()[rows]
         self.firsts = (outputs - outer[rows]) * window.stride - window.before
         dropped = (window.span() - 1) // window.stride  # For each row
-        is_compiling = torch.compiler.is_compiling()
-        if is_compiling:  # A bound, since a compiler cannot choose a kernel for a size that depends on the data.
+        if is_traced():  # A bound, since a compiler cannot choose a kernel for a size that depends on the data.
             wanted = (count + num_rows * (window.before + window.after)) // window.stride + 2 * num_rows
         else:
             wanted = len(rows)
         self._picks: Tensor | None = None
-        if not is_compiling and wanted + num_rows * dropped >= WASTE * wanted:
+        if not is_traced() and wanted + num_rows * dropped >= WASTE * wanted:
             self.stride, self.dilation = window.size, 1
             check_size(wanted * window.size, "elements in its windows")
             steps = self.firsts[:, None] + window.dilation * torch.arange(window.size, device=device)
@@ -90,9 +88,7 @@ class Strip:
         else:
             self.stride, self.dilation = window.stride, window.dilation
             size = (wanted + num_rows * dropped) * window.stride + window.span()
-            slots = torch.arange(
-                size if is_compiling else check_size(size, "elements, with its padding"), device=device
-            )
+            slots = torch.arange(check_size(size, "elements, with its padding"), device=device)
             begins = (outer + dropped * torch.arange(num_rows + 1, device=device)) * window.stride  # [row + 1]
             owners = torch.searchsorted(begins, slots, right=True) - 1
             steps = slots - begins[owners] - window.before
@@ -105,10 +101,10 @@ class Strip:
 
     def fill(self, values: Tensor, filler: float = 0) -> Tensor:
         """[1][channel][1][slot], stored with the channels last, as `values` are."""
-        if self._picks is None or filler or self.window.padding_mode != "zeros" or torch.compiler.is_compiling():
+        if self._picks is None or filler or self.window.padding_mode != "zeros":
             slots = gather(values, self.sources, filler)
         else:
-            slots = move(values, self.sources, inverse(self.sources + 1, len(values) + 1)[1:])
+            slots = move(values, self.sources, inverse(self.sources + 1, values.size(0) + 1)[1:])
         return slots[None, None].permute(0, 3, 1, 2)
 
     def outputs(self, result: Tensor) -> Tensor:
@@ -116,6 +112,4 @@ class Strip:
         windows = result.permute(0, 2, 3, 1).flatten(0, 2)
         if self._picks is None:
             return windows[:-1].contiguous()
-        if torch.compiler.is_compiling():
-            return windows.index_select(0, self._picks)
-        return move(windows, self._picks, inverse(self._picks, len(windows)))
+        return move(windows, self._picks, inverse(self._picks, windows.size(0)))

@@ -2,28 +2,26 @@
 
 from typing import Any
 
-import torch
 from torch import Tensor
 
-from ragged.indexes import gather, needs_grad
+from ragged.indexes import empty_rows, gather
+from ragged.operators import operator
 
 
-class _Move(torch.autograd.Function):
-    @staticmethod
-    def forward(values: Tensor, sources: Tensor, places: Tensor) -> Tensor:
-        return gather(values, sources)
-
-    @staticmethod
-    def setup_context(ctx: Any, inputs: tuple[Tensor, ...], output: Tensor) -> None:
-        ctx.sources, ctx.places = inputs[1:]
-
-    @staticmethod
-    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, None, None]:
-        return move(grad, ctx.places, ctx.sources), None, None
+def _save_maps(ctx: Any, inputs: tuple[Tensor, ...], output: Tensor) -> None:
+    ctx.save_for_backward(*inputs[1:])
 
 
+def _move_back(ctx: Any, grad: Tensor) -> Tensor:
+    return move(grad, *ctx.saved_tensors[::-1])
+
+
+@operator(
+    "move(Tensor values, Tensor sources, Tensor places) -> Tensor",
+    lambda values, sources, _: empty_rows(values, sources.size(0)),
+    _save_maps,
+    _move_back,
+)
 def move(values: Tensor, sources: Tensor, places: Tensor) -> Tensor:
     """`gather(values, sources)`, where `places` is the inverse map, so that the gradient is a gather too."""
-    if needs_grad(values) and not torch.compiler.is_compiling():
-        return _Move.apply(values, sources, places)
-    return gather(values, sources)
+    return gather(values.detach(), sources)

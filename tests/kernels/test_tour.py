@@ -109,6 +109,13 @@ def ragged_matrices(device, dtype):
         yield from ((matrices @ matrices.mT).values, (matrices.mT @ matrices).values)
 
 
+def ragged_attention(device, dtype):
+    values = scores(6, 50, 2, 16, device=device, dtype=dtype)
+    rows = fsa.ragged.from_row_lengths(values / 4, [3, 0, 47])
+    found = fsa.ragged.nn.scaled_dot_product_attention(rows, rows, rows, is_causal=True).values
+    return [found, *torch.autograd.grad(found.square().sum(), values)]
+
+
 def pruned_transducers(device, dtype):
     lm, am = (30 * scores(2, 1, rows, 300, device=device, dtype=dtype) for rows in (4, 70))
     symbols = torch.tensor([[7, 299, 7]], device=device)
@@ -169,6 +176,7 @@ PARTS = {
     ragged_numbers: (*REALS, torch.int32, torch.int64),
     ragged_copies: (torch.uint8, torch.int16, torch.int32, torch.int64),
     ragged_matrices: (*REALS, torch.uint8, torch.int16, torch.int64),
+    ragged_attention: REALS,
     pruned_transducers: REALS,
     whole_transducers: (*REALS, *HALVES),
     transducer_search: (torch.float32,),

@@ -56,8 +56,37 @@ def test_attention_equals_the_softmax_of_each_row(device, monkeypatch, seed, kin
     assert_same([found.values], [torch.cat(expected)], [q.values, k.values, v.values, table])
 
 
-def test_no_row_sees_the_nan_of_another(device):
-    rows = rows_of([3, 4, 2], device, 5).detach()
+@pytest.mark.kernels
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
+@pytest.mark.parametrize(("seed", "features"), [(0, 8), (1, 16), (2, 24), (3, 128)])
+def test_the_kernel_for_short_rows(device, monkeypatch, small_tiles, seed, features, dtype):
+    monkeypatch.setattr(attend, "Grouped", None)
+    rng, is_causal, longest = seeded(seed), seed % 2 == 1, 130 if device.type == "cpu" else 50
+    queries, keys = [*random_lengths(rng, 4), 0, 17, 3, 110, 20], [*random_lengths(rng, 4), longest, 0, 96, 9, longest]
+    q, k, v = (rows_of(lengths, device, 2, features) for lengths in (queries, keys, keys))
+    found = scaled_dot_product_attention(q.to(dtype), k.to(dtype), v.to(dtype), is_causal=is_causal).values.double()
+    expected = []
+    for query, key, value in zip(q, k, v):
+        scores = torch.einsum("qhf,khf->hqk", query, key) / features**0.5
+        weights = scores.masked_fill(future(query, key) & is_causal, -torch.inf).softmax(-1)
+        expected.append(torch.einsum("hqk,khf->qhf", weights, value))
+    expected, inputs, grad = torch.cat(expected), [q.values, k.values, v.values], torch.randn_like(found)
+    results = [(each, torch.autograd.grad(each, inputs, grad)) for each in (found, expected)]
+    assert_close(*results, rtol=0, atol=300 * torch.finfo(dtype).eps)
+
+
+def test_second_derivatives_need_the_kernel_that_torch_would():
+    rows = rows_of([2, 3], "cpu", 8)
+    attention = lambda values: scaled_dot_product_attention(*[rows.with_values(values)] * 3).values  # noqa: E731
+    with pytest.raises(RuntimeError, match="scaled_dot_product_attention has no second derivative"):
+        torch.autograd.gradgradcheck(attention, rows.values)
+    with nn.attention.sdpa_kernel(nn.attention.SDPBackend.MATH):
+        assert torch.autograd.gradgradcheck(attention, rows.values)
+
+
+@pytest.mark.parametrize("features", [5, 8])
+def test_no_row_sees_the_nan_of_another(device, features):
+    rows = rows_of([3, 4, 2], device, features).detach()
     expected = scaled_dot_product_attention(rows, rows, rows)
     rows[1] = torch.nan
     assert_close(scaled_dot_product_attention(rows, rows, rows)[[0, 2]].values, expected[[0, 2]].values)
@@ -71,7 +100,7 @@ def test_short_rows_are_not_padded_to_a_long_one(monkeypatch):
         return plain(query, key, *args, **kwargs)
 
     monkeypatch.setattr(functional, "scaled_dot_product_attention", counted)
-    rows = rows_of([20] * 15 + [300] + [20] * 16, "cpu", 2, 16)
+    rows = rows_of([20] * 15 + [300] + [20] * 16, "cpu", 2, 15)
     scaled_dot_product_attention(rows, rows, rows)
     assert sorted(pairs) == [31 * 20**2, 300**2]
 
@@ -171,6 +200,14 @@ def test_a_batch_with_no_elements_gives_every_weight_a_gradient(device):
     layer = ragged.nn.TransformerDecoderLayer(4, 2, 8).to(device, torch.float64)
     rows = rows_of([0, 0], device, 4)
     assert not any(grad.any() for grad in torch.autograd.grad(layer(rows, rows).values.sum(), list(layer.parameters())))
+
+
+def test_a_hook_keeps_what_the_first_linear_layer_gave():
+    seeded(0)
+    layer, kept = ragged.nn.TransformerEncoderLayer(4, 2, 8).double(), []
+    layer.linear1.register_forward_hook(lambda module, inputs, output: kept.append(output))
+    layer(rows_of(LENGTHS, "cpu", 4))
+    assert kept[0].min() < 0
 
 
 def test_dropout_and_autocast():
