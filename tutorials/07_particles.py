@@ -38,7 +38,7 @@ assert partners.numel() == sum(n * n for n in sizes)
 # %%
 def offsets_and_strengths(positions):
     offsets = partners.with_values(positions[partners.values]) - positions  # [particle][partner], values (dx, dy)
-    return offsets, offsets.map_values(lambda offset: (1 + offset.square().sum(-1)) ** -1.5)
+    return offsets, (1 + offsets.square().sum(dim=-1)) ** -1.5
 
 
 _, strengths = offsets_and_strengths(start)
@@ -57,7 +57,19 @@ for matrix, points in zip(matrices.unbind(), systems.unbind()):
 pictures.heatmaps({f"system {i}": matrix for i, matrix in enumerate(matrices.unbind())})
 
 # %% [markdown]
-# For real linear algebra, `map` applies a function to each matrix, with gradients. Matrices of one shape share a call.
+# `@` and `transpose` work item by item, with gradients, and take one kernel for the whole batch. Here each system's
+# `n` by 2 positions times their transpose give its `n` by `n` dot products, and its strengths average its positions.
+
+# %%
+dots = systems @ systems.transpose(-1, -2)  # [system][particle][partner]
+centres = (matrices / matrices.sum(dim=-1, keepdim=True)) @ systems  # [system][particle][xy]
+print("dot products", [list(each.shape) for each in dots.unbind()])
+
+assert torch.allclose(dots[2], systems[2] @ systems[2].T)
+assert torch.allclose(centres[2], matrices[2] @ systems[2] / matrices[2].sum(-1, keepdim=True), atol=1e-6)
+
+# %% [markdown]
+# For other linear algebra, `map` applies a function to each matrix, with gradients. Matrices of one shape share a call.
 
 # %%
 print("log-determinants", [round(x, 2) for x in matrices.map(torch.logdet).tolist()])
@@ -71,7 +83,7 @@ print("log-determinants", [round(x, 2) for x in matrices.map(torch.logdet).tolis
 # %%
 def forces(positions):
     offsets, strengths = offsets_and_strengths(positions)
-    return offsets.with_values(offsets.values * strengths.values[:, None]).sum()  # [particle][xy]
+    return (offsets * strengths.unsqueeze(-1)).sum(dim=1)  # [particle][xy]
 
 
 def simulate(positions, velocities, forces, steps=20, dt=0.08):
@@ -89,8 +101,8 @@ def simulate(positions, velocities, forces, steps=20, dt=0.08):
 # targets. We first check its gradient against dense code that takes one system at a time.
 
 # %%
-angles = ragged.arange(torch.tensor(sizes)).to(torch.float32) * (2 * torch.pi / torch.tensor(sizes))
-targets = 2 * torch.stack([angles.values.cos(), angles.values.sin()], dim=1)
+angles = ragged.arange(torch.tensor(sizes)).float() * (2 * torch.pi / torch.tensor(sizes))
+targets = 2 * torch.stack([angles.cos(), angles.sin()], dim=-1).values
 velocities = torch.zeros_like(start, requires_grad=True)
 
 
