@@ -2,6 +2,10 @@
 #include <pybind11/pybind11.h>
 #include <pybind11/stl.h>
 
+#ifdef __GLIBC__
+#include <malloc.h>
+#endif
+
 #include "arguments.h"
 #include "team/team.h"
 #include "without_gil.h"
@@ -45,6 +49,12 @@ PYBIND11_MODULE(_native, module) {
       .def("pack", &fsa::Arguments::pack);
   module.def("host_kernels", [] { return fsa::kernel_table(); });
   module.def("kernel_text", &fsa::kernel_text);
+  // glibc keeps what was freed in the middle of its heap, where it counts as the process's own.
+  module.def("release_free_memory", [] {
+#ifdef __GLIBC__
+    malloc_trim(0);
+#endif
+  });
   fsa::host::bind(module);
   fsa::host::bind_ngrams(module);
 }

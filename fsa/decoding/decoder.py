@@ -36,6 +36,7 @@ from fsa.words.ngrams import NgramModel, load_lm
 from fsa.words.token_models import TOKEN_LM_SCALE, token_words
 from fsa.words.tokens import Tokens, read_tokens
 from fsa.words.vocabulary import UNKNOWN_COST, UNKNOWN_TOKEN_COST
+from ragged import _native
 from ragged.arguments import checked
 from ragged.launch import eager
 
@@ -150,6 +151,7 @@ class Decoder:
         decoder._vocabulary, decoder._lm_scale = tree.graph.vocabulary, lm_scale
         decoder._graph = for_search(tree.graph, lm_scale, word_bonus).to(lm.device if device is None else device)
         decoder._space = LmSpace(lm, lexicon, tree, decoder._graph, lm_scale, beam, _phrases(boost))
+        _native.release_free_memory()  # Building the tree took several times its size.
         return decoder
 
     @property

@@ -66,7 +66,7 @@ class DecodingGraph:
         _check(saved)
         token_table = saved.get("labels_sym", SymbolTable())
         vocabulary = Vocabulary(
-            words=saved["aux_labels_sym"],
+            listing=saved["aux_labels_sym"],
             tokens=token_table,
             blank=saved.get("blank", 0),
             silent_tokens=saved.get("silent_tokens", [token_table[end] for end in WORD_ENDS if end in token_table]),

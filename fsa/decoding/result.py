@@ -203,7 +203,7 @@ class Decoding:
             "path": tuple(self._path),
             "lattice": self.lattice,
             "tree": tuple(self._word_lattice.tree),
-            "vocabulary": replace(self._rules.vocabulary, words=SymbolTable()),  # The lattice names its own.
+            "vocabulary": replace(self._rules.vocabulary, listing=SymbolTable()),  # The lattice names its own.
         }
 
     def __setstate__(self, state: dict[str, Any]) -> None:

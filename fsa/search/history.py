@@ -1,6 +1,8 @@
 """The memory in which a beam search stands, as cuda/fsa/search_history.h describes it."""
 
+import mmap
 from collections.abc import Sequence
+from contextlib import suppress
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -14,6 +16,7 @@ from ragged.indexes import check_size, empty_ints
 from ragged.launch import launch, words_in
 
 _NOTE_FIELDS = 3
+_LEAST_MAPPED_INTS = 1 << 19
 
 
 class Progress(NamedTuple):
@@ -163,9 +166,17 @@ class Histories:
         starts = _splits(self.sizes)
         room, device = int(starts[-1]) + spare, self.device
         notes = torch.empty((room, _NOTE_FIELDS * self.with_notes), dtype=torch.float64, device=device)
-        places = torch.empty((room, self.place_size), dtype=torch.int32, device=device) if self.place_size else None
-        records = structs("Token", room, device), structs("Link", room, device)
+        places = self._rows(room, self.place_size) if self.place_size else None
+        records = self._rows(room, words_in("Token")), self._rows(room, words_in("Link"))
         return _Pool(uploaded(starts[:-1], device), *records, notes, places)
+
+    def _rows(self, count: int, width: int) -> Tensor:
+        """A batch touches only a part of its room. On the heap each call would touch another part, and keep it."""
+        if self.count > 1 and self.device.type == "cpu" and count * width >= _LEAST_MAPPED_INTS:
+            with suppress(OSError):  # Torch then says how much was asked for.
+                block = mmap.mmap(-1, 4 * count * width, access=mmap.ACCESS_COPY)
+                return torch.frombuffer(block, dtype=torch.int32).view(count, width)
+        return torch.empty((count, width), dtype=torch.int32, device=self.device)
 
     def views(self) -> list[History]:
         views, pool = [], self._pool
@@ -222,7 +233,7 @@ class Histories:
 
     def per_link(self, name: str) -> Tensor:
         """Structs, laid out as the pool's links."""
-        return structs(name, len(self._pool.links), self.device)
+        return self._rows(len(self._pool.links), words_in(name))
 
     def arguments(self) -> dict[str, Any]:
         """The kernels' `Histories`."""

@@ -24,7 +24,7 @@ class Vocabulary:
     A spelled word is put out as `first_piece + token` for each of its tokens, and then `unknown_word`.
     """
 
-    words: SymbolTable
+    listing: SymbolTable | list[str]  # The table of `words`, or a list of those from 1 on.
     tokens: SymbolTable
     blank: int  # Or -1, where every class is a token.
     silent_tokens: Sequence[int]  # Those besides the blank that are no part of a word.
@@ -40,20 +40,30 @@ class Vocabulary:
 
     def numbering(self, words: Sequence[str], is_open: bool) -> Vocabulary:
         """The same tokens, with these words."""
-        names = dict(enumerate(words, 1))
-        if not is_open:
-            return replace(self, words=SymbolTable(names), unknown_word=NO_WORD, first_piece=MAX_ELEMENTS)
-        unknown_word, first_piece = len(words) + 1, len(words) + 2
-        pieces = {first_piece + token: f"<piece:{name}>" for token, name in self.tokens._id2sym.items()}
-        taken = set(words)
-        for label, name in {unknown_word: "<unk>", **pieces}.items():
-            while name in taken:
-                name += "'"
-            names[label] = name
-        return replace(self, words=SymbolTable(names), unknown_word=unknown_word, first_piece=first_piece)
+        unknown_word, first_piece = (len(words) + 1, len(words) + 2) if is_open else (NO_WORD, MAX_ELEMENTS)
+        return replace(self, listing=list(words), unknown_word=unknown_word, first_piece=first_piece)
+
+    @cached_property
+    def words(self) -> SymbolTable:
+        """Put off, since it takes 100 bytes for each word, and best paths do without."""
+        if isinstance(self.listing, SymbolTable):
+            return self.listing
+        return SymbolTable(dict(enumerate(self.listing, 1)) | self._spelling_names)
+
+    @cached_property
+    def _spelling_names(self) -> dict[int, str]:
+        """For the labels after those of a list of words."""
+        pieces = {self.first_piece + token: f"<piece:{name}>" for token, name in self.tokens._id2sym.items()}
+        names, taken = {self.unknown_word: "<unk>", **pieces}, {word for word in self.listing if word[:1] == "<"}
+        for label in names:
+            while names[label] in taken:
+                names[label] += "'"
+        return names if self.is_open else {}
 
     def known_words(self) -> list[str]:
         """What `numbering` was given."""
+        if isinstance(self.listing, list):
+            return list(self.listing)
         table = self.words
         end = self.unknown_word if self.is_open else len(table)
         words: list[Any] = [table._id2sym.get(label) for label in range(1, min(end, len(table) + 1))]
@@ -65,6 +75,8 @@ class Vocabulary:
 
     def names(self, labels: Sequence[int]) -> list[str]:
         try:
+            if isinstance(words := self.listing, list):
+                return [words[i - 1] if 0 < i <= len(words) else self._spelling_names[i] for i in labels]
             return list(map(str, map(self.words._id2sym.__getitem__, labels)))
         except KeyError as error:
             raise ValueError(f"the graph has the word id {error}, which its aux_labels_sym lacks") from None
@@ -102,4 +114,4 @@ class Vocabulary:
     def __setstate__(self, state: dict[str, Any]) -> None:
         if "_word_case" in state:  # Version 1.
             state["case"] = state.pop("_word_case") or None
-        self.__dict__.update(state)
+        self.__dict__.update({"listing": state.get("words"), **state})
