@@ -2,6 +2,7 @@
 
 import warnings
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -25,9 +26,10 @@ def are_logits(frames: Tensor, name: str, padded: Tensor | None = None) -> bool:
     """
     if frames.numel() == 0:
         return False
-    sample = frames.detach()[:: -(-len(frames) // _SAMPLED_FRAMES)].float()
-    if _near_zero(sample.logsumexp(1)):
-        return False
+    sample = frames.detach()[:: -(-len(frames) // _SAMPLED_FRAMES)].float().cpu().numpy()
+    with np.errstate(all="ignore"):  # On so few numbers NumPy is several times quicker than torch.
+        if np.abs(np.log(np.exp(sample).sum(1))).max() < _ROUNDING:
+            return False
     for matrix in (each.detach().float() for each in (frames, padded) if each is not None):
         if matrix.min() >= 0 and any(_near_zero(matrix.sum(dim) - 1) for dim in (0, 1)):
             raise ValueError(f"{name} holds probabilities; take their logs")

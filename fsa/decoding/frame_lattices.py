@@ -14,10 +14,12 @@ from fsa.search.collected import Collected
 from ragged import RaggedTensor
 from ragged.indexes import count_up
 
+_LEAST_SCALE = 1e-30  # Smaller ones may round to 0 in float32.
+
 
 def scaled(scores: Tensor, scale: float) -> Tensor:
     """What is impossible stays so at a scale of 0."""
-    return scores.where(scores.isinf(), scores * scale)
+    return scores * scale if scale > _LEAST_SCALE else scores.where(scores.isinf(), scores * scale)
 
 
 @torch.no_grad()
