@@ -55,7 +55,7 @@ struct LexiconSpace {
         team, int(layer.tokens.size()),
         [&](int i) {
           const float score = layer.tokens[i].score;
-          if (score + top_score < floor) return Source{-2, 0, i, score};
+          if (likely.count == 0 || score + top_score < floor) return Source{-2, 0, i, score};
           const int node = load_state<Place>(layer.places, i).node;
           const Range arcs{batch.graphs.arc_splits[node], batch.graphs.arc_splits[node + 1]};
           const bool walks_arcs = likely.are_all && arcs.size() <= kArcsPerClass * likely.count;

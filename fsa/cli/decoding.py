@@ -29,13 +29,13 @@ from fsa.decoding.word_lattice import WordLattice
 from fsa.io.openfst import write_openfst
 from fsa.words.lexicon import Lexicon
 from fsa.words.ngrams import NgramModel, load_lm
-from fsa.words.token_models import TOKEN_LM_SCALE
+from fsa.words.ngrams.model import MODEL_SCALE
 from fsa.words.vocabulary import UNKNOWN_COST, UNKNOWN_TOKEN_COST
 
 _LATTICE_SUFFIXES = {"openfst": ".fst", "slf": ".slf"}
 # Each option of a Decoder: its meaning, and its defaults with --lm and with --graph.
 _SEARCH_OPTIONS: dict[str, tuple[str, float, float]] = {
-    "lm_scale": ("the language model's weight", defaults.LM_SCALE, defaults.LM_SCALE),
+    "lm_scale": ("the language model's weight", MODEL_SCALE, defaults.LM_SCALE),
     "word_bonus": ("added for each word", defaults.WORD_BONUS, defaults.WORD_BONUS),
     "beam": ("the search's beam", defaults.LM_BEAM, defaults.BEAM),
     "lattice_beam": ("the beam of the alternatives kept", defaults.LATTICE_BEAM, defaults.LATTICE_BEAM),
@@ -59,7 +59,6 @@ def add_decoding_arguments(parser: argparse.ArgumentParser) -> None:
     for option, (meaning, with_lm, with_graph) in _SEARCH_OPTIONS.items():
         default = f"{with_lm:g}" + f", or {with_graph:g} with --graph" * (with_graph != with_lm)
         default += f", or {defaults.CLOSED_LM_BEAM:g} for a closed vocabulary" * (option == "beam")
-        default += f", or {TOKEN_LM_SCALE:g} for a model over tokens" * (option == "lm_scale")
         metavar = "N" if isinstance(with_lm, int) else "X"
         search.add_argument(_flag(option), type=type(with_lm), metavar=metavar, help=f"{meaning} (default: {default})")
     search.add_argument(

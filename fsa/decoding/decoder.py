@@ -33,7 +33,8 @@ from fsa.search.stream import stream_of
 from fsa.search.utterances import Utterances, checked_beam
 from fsa.words.lexicon import Lexicon, checked_cost
 from fsa.words.ngrams import NgramModel, load_lm
-from fsa.words.token_models import TOKEN_LM_SCALE, token_words
+from fsa.words.ngrams.model import MODEL_SCALE
+from fsa.words.token_models import token_words
 from fsa.words.tokens import Tokens, read_tokens
 from fsa.words.vocabulary import UNKNOWN_COST, UNKNOWN_TOKEN_COST
 from ragged import _native
@@ -44,8 +45,9 @@ LM_SCALE, WORD_BONUS = 0.7, 0.0
 BEAM, LATTICE_BEAM, MIN_ACTIVE, MAX_ACTIVE = 20.0, 8.0, 30, 10_000
 DEFAULT_BOOST = 5.0
 # With no compiled graph.
-LM_BEAM, LM_MIN_ACTIVE, LM_MAX_ACTIVE = 12.0, 4, 200
-CLOSED_LM_BEAM = 18.0  # A path must outlast words that it cannot spell.
+LM_BEAM, LM_MIN_ACTIVE, LM_MAX_ACTIVE = 10.0, 4, 200
+CLOSED_LM_BEAM = 16.0  # A path must outlast words that it cannot spell.
+_MOST_SCALE_FOR_BEAM = 0.6
 
 Boost = Mapping[str, float] | Iterable[str]
 
@@ -107,7 +109,7 @@ class Decoder:
         open_vocabulary: bool = True,
         unknown_cost: float = UNKNOWN_COST,
         unknown_token_cost: float = UNKNOWN_TOKEN_COST,
-        lm_scale: float | None = None,
+        lm_scale: float = MODEL_SCALE,
         word_bonus: float = WORD_BONUS,
         boost: Boost = (),
         beam: float | None = None,
@@ -126,11 +128,11 @@ class Decoder:
         `open_vocabulary`, and tokens that are not phones, a word that the model lacks can be spelled, for
         `unknown_cost` nats and `unknown_token_cost` for each token.
 
-        `word_bonus`, `boost`, `lattice_beam`, `min_active` and `max_active` are as for `Decoder`, and a boost may be
-        negative. `lm_scale` defaults to 0.7 for words and 0.4 for tokens. `beam` defaults to 12, or 18 with a closed
-        vocabulary, and grows in proportion to an `lm_scale` above 0.7. `device` defaults to the model's.
+        `lm_scale`, `word_bonus`, `boost`, `lattice_beam`, `min_active` and `max_active` are as for `Decoder`, and a
+        boost may be negative. `beam` defaults to 10, or 16 with a closed vocabulary, and grows in proportion to an
+        `lm_scale` above 0.6. `device` defaults to the model's.
         """
-        _check_weights(lm_scale or 0, word_bonus)
+        _check_weights(lm_scale, word_bonus)
         costs = checked_cost(unknown_cost, "unknown_cost"), checked_cost(unknown_token_cost, "unknown_token_cost")
         _checked_beams(beam or 0, lattice_beam, min_active, max_active)
         if tokens is None:
@@ -140,11 +142,9 @@ class Decoder:
         lexicon = given_lexicon(read_tokens(tokens), lexicon, blank)
         lm = lm if isinstance(lm, NgramModel) else load_lm(lm)
         by_token = token_words(lm, lexicon, unit)
-        if lm_scale is None:
-            lm_scale = LM_SCALE if by_token is None else TOKEN_LM_SCALE
         is_open = open_vocabulary and lexicon._writes_words
         if beam is None:  # The model's scores must fit in it.
-            beam = (LM_BEAM if is_open else CLOSED_LM_BEAM) * max(lm_scale / LM_SCALE, 1)
+            beam = (LM_BEAM if is_open else CLOSED_LM_BEAM) * max(lm_scale / _MOST_SCALE_FOR_BEAM, 1)
         tree = lexicon_tree(lm, by_token, lexicon, is_open, costs)
         decoder = cls.__new__(cls)
         decoder._beams = _checked_beams(beam, lattice_beam, min_active, max_active)

@@ -7,8 +7,6 @@ from fsa.words.lexicon import Lexicon, is_marker
 from fsa.words.ngrams.model import IMPOSSIBLE, NgramModel
 from fsa.words.tokens import WORD_ENDS, WORD_PIECE_MARK
 
-TOKEN_LM_SCALE = 0.4
-
 _NEMO_OFFSET = 100  # NeMo writes token i as the character 100 + i.
 _SEPARATORS = (*WORD_ENDS, WORD_PIECE_MARK, "<sp>", "_", "#")
 _LEAST_SHARE = 0.9  # Of a model's vocabulary, that must be tokens.

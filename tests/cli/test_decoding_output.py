@@ -62,6 +62,7 @@ def test_ctm_and_json_lines_give_times_in_seconds(decode):
     "options", ["", "--format ctm", "--nbest 1 --lm-scale 0.2", "--rescore lm.arpa --min-active 2"]
 )
 def test_a_language_model_needs_no_graph(decode, capsys, options):
+    options = f"--lm-scale 0.7 {options}"
     assert main(f"decode --tokens tokens.txt --lm lm.arpa speech.npz {options}".split()) == 0
     found, expected = (
         [line.split()[:5] for line in each.out.splitlines()] for each in (capsys.readouterr(), decode(options))

@@ -1,5 +1,6 @@
 """Decoding with no compiled graph, against enumeration, against `intersect`, and against itself."""
 
+import contextlib
 import copy
 import itertools
 import math
@@ -193,7 +194,8 @@ def everything(decoding):
 def test_results_are_those_of_a_compiled_graph_where_back_off_cannot_differ(model):
     lm, frames = model(order=1)[1], frames_of(2, 4, 12, 5)
     graph = fsa.compile_hlg(LETTERS, lm, open_vocabulary=True)
-    for ours, theirs in zip(fsa.Decoder.from_lm(lm, LETTERS, **WIDE)(frames), fsa.Decoder(graph, **WIDE)(frames)):
+    decoder = fsa.Decoder.from_lm(lm, LETTERS, lm_scale=SCALE, **WIDE)
+    for ours, theirs in zip(decoder(frames), fsa.Decoder(graph, lm_scale=SCALE, **WIDE)(frames)):
         assert [each.words for each in ours.nbest(5)] == [each.words for each in theirs.nbest(5)]
         assert ours.token_spans == theirs.token_spans
         for span, other in zip(ours.word_spans, theirs.word_spans, strict=True):
@@ -221,6 +223,30 @@ def test_results_depend_on_no_batch_thread_device_or_room(device, model, request
     with host_threads(2):
         found = fsa.Decoder.from_lm(lm, LETTERS, lattice_beam=3, device=device, **limits)(frames, lengths)
     assert list(map(everything, found)) == expected
+
+
+def test_a_boost_reaches_an_unlikely_class_whatever_its_neighbours_have(model):
+    decoder, frames = fsa.Decoder.from_lm(model()[1], LETTERS, min_active=1), torch.full((12, 5), -30.0)
+    frames[:, 0], frames[1, 0], frames[1, 2], frames[1, 4] = 0, -30, 0, -8.5
+    plain, boosted = decoder([frames] * 2, boosts=[None, {"c": 30}])
+    assert (plain.words, boosted.words) == (["a"], ["c"])
+    assert everything(plain) == everything(decoder([frames])[0])
+
+
+@pytest.mark.parametrize("name", ["probing.bin", "version-1.lm"])
+def test_a_damaged_model_gives_an_error_or_some_words(tmp_path, name):
+    rng, data, decoded = random.Random(0), (FILES / name).read_bytes(), 0
+    tokens, frames = ["<blk>", "|", *"abcdef\xe9"], frames_of(3, 2, 20, 9)
+    for i in range(40):
+        damaged = bytearray(data)
+        for position in rng.sample(range(200, len(data) - 200), 30):
+            damaged[position] = rng.choice([0, 127, 128, 255, rng.randrange(256)])
+        (tmp_path / f"{i}").write_bytes(damaged)
+        with contextlib.suppress(ValueError):
+            found = fsa.Decoder.from_lm(tmp_path / f"{i}", tokens)(frames)
+            decoded += 1
+            assert not any(math.isnan(each.best.score) for each in found)
+    assert decoded > 10
 
 
 def test_a_frame_of_many_likely_classes_tries_the_best(device, model):
@@ -303,6 +329,7 @@ def test_launches_waits_and_calls_do_not_grow_with_the_batch(model):
         decoder = fsa.Decoder.from_lm(lm, tokens, device=device)
         costs_of(1)
         assert costs_of(2) == costs_of(60)
+        print(costs_of(60))
 
 
 def test_a_decoder_can_be_pickled(model):

@@ -15,7 +15,7 @@ from fsa.search.transducer.fusion import Fusion
 from fsa.search.transducer.lattices import check_log_probs
 from fsa.search.transducer.streams import RnntDecodingStream, RnntDecodingStreams
 from fsa.words.ngrams import NgramModel, load_lm
-from fsa.words.token_models import TOKEN_LM_SCALE
+from fsa.words.ngrams.model import MODEL_SCALE
 from fsa.words.tokens import Tokens
 from ragged import RaggedShape
 from ragged.arguments import checked_count
@@ -33,7 +33,7 @@ def transducer_search(
     *,
     lm: NgramModel | FilePath | None = None,
     tokens: Tokens | None = None,
-    lm_scale: float = TOKEN_LM_SCALE,
+    lm_scale: float = MODEL_SCALE,
     context_size: int = 2,
     beam: float = 20.0,
     max_states: int = 64,

@@ -20,6 +20,7 @@ from ragged.indexes import check_range, check_same_device
 from ragged.launch import eager, launch, teams_for
 
 SENTENCE_START, SENTENCE_END, UNKNOWN = "<s>", "</s>", "<unk>"
+MODEL_SCALE = 0.4  # The default weight of a model's scores, beside a network's.
 IMPOSSIBLE = -98 * math.log(10)  # ARPA files write -99 for a probability of zero.
 
 _PICKLE_VERSION = 2
