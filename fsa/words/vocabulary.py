@@ -76,7 +76,8 @@ class Vocabulary:
     def names(self, labels: Sequence[int]) -> list[str]:
         try:
             if isinstance(words := self.listing, list):
-                return [words[i - 1] if 0 < i <= len(words) else self._spelling_names[i] for i in labels]
+                count = len(words)
+                return [words[i - 1] if 0 < i <= count else self._spelling_names[i] for i in labels]
             return list(map(str, map(self.words._id2sym.__getitem__, labels)))
         except KeyError as error:
             raise ValueError(f"the graph has the word id {error}, which its aux_labels_sym lacks") from None
