@@ -149,6 +149,6 @@ def test_a_damaged_file_gives_an_error_or_a_harmless_result(tmp_path, name, seed
             grammar = fsa.grammar_fsa(lm, fsa.SymbolTable(dict(enumerate(["", *lm.vocabulary]))))
             assert (grammar.scores < math.inf).all()
         except ValueError as error:
-            assert re.search("damaged|truncated|only hashes|without its words|line ", str(error))
+            assert re.search("damaged|truncated|only hashes|without its words|cannot hold it|line ", str(error))
         path.unlink()
     assert 0 < opened < len(seeds)

@@ -279,11 +279,10 @@ def test_graphs_score_as_backing_off_does(model):
 def test_rescoring_scores_as_backing_off_does(model):
     lm, ngrams, order = model
     decoder = fsa.Decoder(fsa.compile_hlg(LETTERS), lattice_beam=0)
-    unknown = next((word for word in ngrams if word.lower() == "<unk>" and ngrams[word][0] > -99), None)
-    sentences = [*SENTENCES[1::3], *[("a", "cb", "c")] * bool(unknown)]
+    sentences = [*SENTENCES[1::3], ("a", "cb", "c")]
     for words, decoding in zip(sentences, decoder([spoken("|".join(words), LETTERS) for words in sentences])):
-        expected = backed_off(ngrams, order, [unknown if word == "cb" else word for word in words])
-        expected -= 2 * 2.5 * ("cb" in words)  # The cost of spelling it.
+        expected = backed_off({**ngrams, "cb": (0,)}, order, words)
+        expected -= (3 + 2 * 2.5) * ("cb" in words)  # The cost of spelling it, whether or not the model has <unk>.
         assert decoding.rescored(lm).best.lm_score == pytest.approx(expected, rel=1e-5, abs=1e-5)
 
 
