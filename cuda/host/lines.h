@@ -23,9 +23,7 @@ class Lines {
     interruption_point();
     fields.clear();
     while (fields.empty() && !rest_.empty()) {
-      size_t end = 0;
-      while (end < rest_.size() && rest_[end] != '\n' && rest_[end] != '\r') ++end;
-      split(rest_.substr(0, end));
+      const size_t end = split_line();
       rest_.remove_prefix(std::min(end + (rest_.substr(end, 2) == "\r\n" ? 2 : 1), rest_.size()));
       ++number_;
     }
@@ -80,17 +78,25 @@ class Lines {
   }
 
  private:
+  static bool is_line_end(char c) { return c == '\n' || c == '\r'; }
   static bool is_space(char c) { return c == ' ' || c == '\t'; }
   bool is_bracket(char c) const { return split_brackets_ && (c == '[' || c == ']'); }
+  bool is_within_field(char c) const {
+    return (static_cast<unsigned char>(c) > ' ' || !(is_space(c) || is_line_end(c))) && !is_bracket(c);
+  }
 
-  void split(std::string_view line) {
-    for (size_t begin = 0, end; begin < line.size(); begin = end) {
-      end = begin + 1;
-      if (is_space(line[begin])) continue;
-      if (!is_bracket(line[begin]))
-        while (end < line.size() && !is_space(line[end]) && !is_bracket(line[end])) ++end;
-      fields.push_back(line.substr(begin, end - begin));
+  // Lists the next line's fields, in one pass, and returns its length.
+  size_t split_line() {
+    const std::string_view text = rest_;
+    size_t end = 0;
+    while (end < text.size() && !is_line_end(text[end])) {
+      const size_t begin = end++;
+      if (is_space(text[begin])) continue;
+      if (!is_bracket(text[begin]))
+        while (end < text.size() && is_within_field(text[end])) ++end;
+      fields.emplace_back(text.data() + begin, end - begin);
     }
+    return end;
   }
 
   std::string_view rest_;

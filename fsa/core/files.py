@@ -14,6 +14,8 @@ from io import BufferedReader
 from pathlib import Path
 from typing import Any, BinaryIO, cast
 
+import numpy as np
+
 from fsa.core.progress import fraction_bar
 
 FilePath = str | os.PathLike[str]
@@ -41,7 +43,8 @@ def naming(path: FilePath) -> Iterator[None]:
 
 
 def _line_ends(data: bytes) -> int:
-    return data.count(b"\n") + (data.count(b"\r") - data.count(b"\r\n") if b"\r" in data else 0)
+    feeds = int(np.count_nonzero(np.frombuffer(data, np.uint8) == ord("\n")))  # Several times as fast as `count`.
+    return feeds + (data.count(b"\r") - data.count(b"\r\n") if b"\r" in data else 0)
 
 
 def _decoded(data: bytes, lines_before: int) -> str:
