@@ -18,7 +18,7 @@ MOVED = {
     "decoding.vocabulary": ["words.vocabulary"],
     "graphs.boost": ["decoding.boost"],
     "graphs.lexicon": ["decoding.graph", "words.lexicon"],
-    "graphs.tokens": ["words.tokens"],
+    "graphs.tokens": ["words.alphabet", "words.token_texts", "words.tokens"],
     "io.arpa": ["words.ngrams"],
     "losses.nbest": ["algorithms.nbest"],
 }

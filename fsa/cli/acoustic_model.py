@@ -1,6 +1,6 @@
 """A Hugging Face CTC model, from audio files to log-probabilities."""
 
-import re
+import warnings
 from typing import Any
 
 import torch
@@ -11,33 +11,26 @@ from fsa.core.fsa import Fsa
 from fsa.core.symbols import SymbolTable
 from fsa.decoding.graph import DecodingGraph
 from fsa.words.case import folded
-from fsa.words.tokens import WORD_PIECE_MARK, Alphabet
+from fsa.words.pretrained import lexicon_for
 
 # Attention costs the square of the length, so long audio is heard in pieces, each with some of its neighbours.
 _PIECE_SECONDS, _CONTEXT_SECONDS = 30, 2
-_BYTE_SPACE = "\u0120"  # As byte-level tokenizers write a space.
 _PROBE_SECONDS = 1.6  # A whole number of frames at every usual frame rate.
 _SHORTEST_SECONDS = 0.1  # Convolutions refuse less than their own width.
 
 
-def _token_names(tokenizer: Any) -> dict[int, str]:
-    """Id -> token, with the ends of words marked as graphs mark them: by `|`, or as sentencepiece does."""
-    names = {i: token for token, i in tokenizer.get_vocab().items()}
-    ordinary = {i: token for i, token in names.items() if token not in tokenizer.all_special_tokens}
-    if any(re.match(r"##\w", token) for token in ordinary.values()):  # BERT's pieces mark what continues a word.
-        return names | {
-            i: token[2:] if re.match("##.", token) else WORD_PIECE_MARK + token for i, token in ordinary.items()
-        }
-    if _BYTE_SPACE in names.values() and _BYTE_SPACE in "".join(
-        tokenizer.tokenize("a a")
-    ):  # Maltese has it as a letter.
-        return names | {i: token.replace(_BYTE_SPACE, WORD_PIECE_MARK) for i, token in ordinary.items()}
-    separator = getattr(tokenizer, "word_delimiter_token", None)
-    return {i: "|" if token == separator else token for i, token in names.items()}
+def _mixed(channels: Any, path: FilePath) -> Any:
+    """The mean of [sample][channel]. Where that would cancel the sound, those opposed to the loudest are inverted."""
+    mean, energies = channels.mean(1), (channels**2).sum(0)
+    if not 2 * len(energies) * (mean**2).sum() < energies.mean():  # Unrelated channels would keep twice as much.
+        return mean
+    warnings.warn(f"{path}: its channels are out of phase and would cancel, so one is inverted", stacklevel=1)
+    is_opposed = channels[:, energies.argmax()] @ channels < 0
+    return (channels * (1 - 2 * is_opposed).astype(channels.dtype)).mean(1)
 
 
 class AcousticModel:
-    def __init__(self, name: str, device: torch.device) -> None:
+    def __init__(self, name: str, device: torch.device, blank: int | str | None = None) -> None:
         try:
             import soundfile  # noqa: F401
             import soxr  # noqa: F401
@@ -63,19 +56,21 @@ class AcousticModel:
         self._hop = round(probe / (len(twice) - len(once)))
         self.frame_seconds = self._hop / self._rate
 
-        names = _token_names(tokenizer)
-        self.tokens = SymbolTable({i: names.get(i, f"<unused{i}>") for i in range(once.shape[1])})
-        self.blank: int = self._model.config.pad_token_id if tokenizer.pad_token_id is None else tokenizer.pad_token_id
-        self._alphabet = Alphabet(self.tokens, self.blank, None)
+        self.lexicon = lexicon_for(tokenizer, self._model.config, once.shape[1], blank)
+        self.tokens: SymbolTable = self.lexicon.tokens
+        self.blank = self.lexicon.blank
 
     def check_graph(self, graph: Fsa) -> None:
         """A graph for other tokens would decode without complaint, into nonsense."""
         vocabulary = DecodingGraph.from_fsa(graph).vocabulary
-        theirs = vocabulary.tokens._id2sym if len(vocabulary.tokens) > 1 else {}
-        for token, i in self._alphabet.letters.items():
-            if folded(str(theirs.get(i, token))) != folded(token):
-                raise ValueError(f"the graph is for another model: its token {i} is {theirs[i]!r}, not {token!r}")
-        if vocabulary.blank != self.blank:
+        theirs = vocabulary.texts
+        for i, text in self.lexicon._alphabet.texts.items():
+            is_named = len(vocabulary.tokens) > 1 and i in vocabulary.tokens and i != vocabulary.blank
+            if is_named and folded(theirs.get(i, "")) != folded(text):
+                raise ValueError(
+                    f"the graph is for another model: its token {i} is {vocabulary.tokens[i]!r}, not {self.tokens[i]!r}"
+                )
+        if vocabulary.blank != self.blank and not vocabulary.guesses_blank:
             raise ValueError(f"the graph's blank is token {vocabulary.blank}, but the model's is {self.blank}")
 
     @torch.no_grad()
@@ -92,7 +87,7 @@ class AcousticModel:
                 channels, rate = soundfile.read(file, dtype="float32", always_2d=True)
             except soundfile.LibsndfileError as error:
                 raise ValueError(f"{path}: this cannot be read as audio: {error.error_string}") from None
-        samples = torch.from_numpy(soxr.resample(channels.mean(1), rate, self._rate))
+        samples = torch.from_numpy(soxr.resample(_mixed(channels, path), rate, self._rate))
         if not samples.isfinite().all():
             raise ValueError(f"{path}: the audio holds NaN or infinite samples")
         return samples

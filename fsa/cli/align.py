@@ -4,7 +4,6 @@ import argparse
 import os
 import sys
 from collections.abc import Iterator
-from functools import cache, partial
 from itertools import chain
 from pathlib import Path
 
@@ -15,10 +14,10 @@ from fsa.cli.compile import add_lexicon_arguments, lexicon_from
 from fsa.cli.corpus import Emissions, file_name, read_transcripts
 from fsa.cli.graph_files import checked_output
 from fsa.cli.timed_text import ctm_lines, json_line, srt_text, textgrid_text
-from fsa.cli.written_words import spoken_parts, written_spans
 from fsa.core.files import atomic_write
 from fsa.decoding.align import Alignment, align
 from fsa.decoding.spans import Span
+from fsa.words.scripts import joined
 
 _SUFFIXES = {"ctm": ".ctm", "srt": ".srt", "textgrid": ".TextGrid", "jsonl": ".jsonl"}
 _ONE_TO_A_FILE = ("srt", "textgrid")
@@ -42,7 +41,6 @@ def run(args: argparse.Namespace) -> None:
     check_frame_seconds(args.frame_seconds)
     lexicon, transcripts, emissions = lexicon_from(args), read_transcripts(args.text), Emissions(args.emissions)
     output = _Output(args, len(emissions.names))
-    parts_of = cache(partial(spoken_parts, lexicon=lexicon))
 
     def read(name: str) -> Tensor:
         if name not in transcripts:
@@ -51,15 +49,13 @@ def run(args: argparse.Namespace) -> None:
         return emissions.read(name)
 
     def work(batch: dict[str, Tensor]) -> list[str]:
-        parts = [[parts_of(word) for word in transcripts[name]] for name in batch]  # [utterance][word][part]
-        spoken = [[part for word in words for part in word] for words in parts]
+        spoken = [transcripts[name] for name in batch]
         results = align([frames.to(device) for frames in batch.values()], None, spoken, lexicon, exact=args.exact)
         texts = []
-        for name, its_parts, result in zip(batch, parts, results):
+        for name, result in zip(batch, results):
             if result.error:
                 raise ValueError(f"{name}: {result.error}")
-            words = written_spans(transcripts[name], its_parts, result.words)
-            texts.append(_formatted(output.format, name, result, words, args.frame_seconds))
+            texts.append(_formatted(output.format, name, result, result.words, args.frame_seconds))
         return texts
 
     job = BatchJob(emissions.names, device)
@@ -78,7 +74,7 @@ def _formatted(form: str, name: str, result: Alignment, words: list[Span], frame
         return srt_text(words, frame_seconds)
     if form == "textgrid":
         return textgrid_text(words, result.tokens, len(result.labels), frame_seconds)
-    text, score = " ".join(word.text for word in words), round(result.score, 4)
+    text, score = joined([word.text for word in words]), round(result.score, 4)
     return json_line(name, words, result.tokens, frame_seconds, text=text, score=score) + "\n"
 
 

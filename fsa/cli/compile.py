@@ -9,7 +9,6 @@ from fsa.decoding.graph import DecodingGraph
 from fsa.decoding.hlg import compile_hlg
 from fsa.io.saved import save
 from fsa.words.lexicon import Lexicon
-from fsa.words.tokens import read_tokens
 from fsa.words.vocabulary import UNKNOWN_COST, UNKNOWN_TOKEN_COST
 
 
@@ -17,8 +16,13 @@ def _name_or_id(text: str) -> int | str:
     return int(text) if text.isdecimal() else text
 
 
+def add_blank_argument(parser: argparse.ArgumentParser) -> None:
+    meaning = "a name or id (default: by the tokens' names and the network's output)"
+    parser.add_argument("--blank", type=_name_or_id, metavar="TOKEN", help=meaning)
+
+
 def add_lexicon_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--tokens", metavar="FILE", help="lines of `token id`, or a Hugging Face vocab.json")
+    parser.add_argument("--tokens", metavar="FILE", help="lines of `token [id]`, a vocab.json or a tokenizer.json")
     spelling = parser.add_mutually_exclusive_group()
     spelling.add_argument(
         "--lexicon",
@@ -26,9 +30,7 @@ def add_lexicon_arguments(parser: argparse.ArgumentParser) -> None:
         help="lines of `word [probability] token token ...` (default: spell words letter by letter)",
     )
     spelling.add_argument("--sentencepiece", metavar="FILE", help="a model that spells words, and can give the tokens")
-    parser.add_argument(
-        "--blank", type=_name_or_id, metavar="TOKEN", help="a name or id (default: <blk>, <blank> or <pad>, or else 0)"
-    )
+    add_blank_argument(parser)
     parser.add_argument("--silence", type=_name_or_id, metavar="TOKEN", help="a token that may stand between words")
     parser.add_argument(
         "--silence-cost", type=float, default=0.0, metavar="X", help="nats for each silence (default: %(default)s)"
@@ -37,7 +39,7 @@ def add_lexicon_arguments(parser: argparse.ArgumentParser) -> None:
 
 def lexicon_from(args: argparse.Namespace) -> Lexicon:
     """With no --lexicon, it lists no words, and spells any by rule."""
-    tokens = None if args.tokens is None else read_tokens(args.tokens)
+    tokens = args.tokens
     options = {"blank": args.blank, "silence": args.silence, "silence_cost": args.silence_cost}
     if args.sentencepiece is not None:
         return Lexicon.from_sentencepiece(args.sentencepiece, tokens, **options)

@@ -21,7 +21,7 @@ def run(args: argparse.Namespace) -> None:
     device = usable_device(args.device)
     check_frame_seconds(args.frame_seconds)
     if args.graph:
-        check_unused(args, "--graph", lexicon=None, sentencepiece=None, blank=None, silence=None, silence_cost=0)
+        check_unused(args, "--graph", lexicon=None, sentencepiece=None, silence=None, silence_cost=0)
     elif args.tokens is None and args.sentencepiece is None:
         raise ValueError("give the network's --tokens, with an --lm if there is one; or else a --graph")
     elif args.words:
@@ -31,7 +31,7 @@ def run(args: argparse.Namespace) -> None:
     job = DecodingJob(args, emissions.names, inputs)
     if args.graph:
         job.run(
-            partial(Decoder, args.graph, words=args.words, tokens=args.tokens),
+            partial(Decoder, args.graph, words=args.words, tokens=args.tokens, blank=args.blank),
             emissions.read,
             args.frame_seconds,
             device,

@@ -21,7 +21,7 @@ from fsa.core.files import FilePath, atomic_write, naming, numbered_fields, read
 from fsa.decoding import decoder as defaults
 from fsa.decoding.boost import BadPhrase, checked_bonus
 from fsa.decoding.decoder import Decoder
-from fsa.decoding.errors import WordErrors
+from fsa.decoding.errors import WordErrors, error_rates
 from fsa.decoding.hlg import compile_hlg
 from fsa.decoding.result import Decoding, Hypothesis
 from fsa.decoding.slf import slf_text
@@ -72,6 +72,8 @@ def add_decoding_arguments(parser: argparse.ArgumentParser) -> None:
     output.add_argument("--lattice-dir", metavar="FOLDER", help="write each utterance's word lattice here")
     output.add_argument("--lattice-format", choices=_LATTICE_SUFFIXES, default="openfst", help="(default: %(default)s)")
     output.add_argument("--text", metavar="REFERENCE", help="lines of `id word word ...`, to print the word error rate")
+    output.add_argument("--cer", action="store_true", help="with --text, also print the character error rate")
+    output.add_argument("--case-sensitive", action="store_true", help="with --text, count letter case as an error")
     output.add_argument(
         "--oracle", action="store_true", help="with --text, also print the least that the lattices allow"
     )
@@ -124,8 +126,9 @@ class DecodingJob:
             check_unused(args, "--graph" if args.graph else "no --lm", lm_unit=None, closed_vocabulary=False, **costs)
         if args.nbest is not None and (args.nbest < 1 or args.format == "ctm"):
             raise ValueError("--nbest must be 1 or more, and needs the format text or jsonl")
-        if args.oracle and args.text is None:
-            raise ValueError("--oracle needs --text")
+        for option in ("oracle", "cer", "case_sensitive"):
+            if getattr(args, option) and args.text is None:
+                raise ValueError(f"{_flag(option)} needs --text")
         if args.output:
             checked_output(args.output, *inputs, args.lm, args.graph, args.text, args.boost, args.rescore)
         self._args, self._names = args, names
@@ -187,7 +190,9 @@ class DecodingJob:
             lines = [" ".join([f"{name}-{i}", *each.words]) for i, each in enumerate(decoding.nbest(args.nbest), 1)]
         else:
             lines = [" ".join([name, *decoding.words])]
-        oracle = decoding.oracle_errors(self._references[name]) if args.oracle and self._references else 0
+        oracle = 0
+        if args.oracle and self._references:
+            oracle = decoding.oracle_errors(self._references[name], case_sensitive=args.case_sensitive)
         return _Result(lines, decoding.words, oracle, decoding._word_lattice if args.lattice_dir else None)
 
     def _write_lattice(self, name: str, lattice: WordLattice, frame_seconds: float) -> None:
@@ -207,11 +212,11 @@ class DecodingJob:
         else:
             print(text, end="", flush=True)
         if self._references is not None:
-            errors = WordErrors.of((self._references[name], result.words) for name, result in results.items())
-            print(errors, file=sys.stderr)
+            pairs = [(self._references[name], result.words) for name, result in results.items()]
+            print(*error_rates(pairs, self._args.case_sensitive, self._args.cer), sep="\n", file=sys.stderr)
             if self._args.oracle:
                 fewest = sum(result.oracle_errors for result in results.values())
-                print("oracle", errors._replace(errors=fewest), file=sys.stderr)
+                print("oracle", WordErrors(fewest, sum(len(reference) for reference, _ in pairs)), file=sys.stderr)
 
 
 def _fields(hypothesis: Hypothesis) -> dict[str, Any]:

@@ -5,10 +5,8 @@ from collections.abc import Iterator, Sequence
 
 from fsa.core.files import split_fields
 from fsa.decoding.spans import Span
+from fsa.decoding.subtitles import cues
 
-# A cue is at most two lines of this many characters, lasts at most this long, and ends at a pause this long.
-_LINE_LENGTH, _CUE_SECONDS, _PAUSE_SECONDS = 42, 6.0, 0.7
-_SENTENCE_ENDS = tuple(".?!\u2026\u3002\uff1f\uff01")
 # SubRip has no escapes, and players read these as markup. Their full-width forms look the same and mean nothing.
 _WITHOUT_MARKUP = {ord(mark): ord(mark) + 0xFEE0 for mark in "<>{}\\"}
 
@@ -39,9 +37,9 @@ def ctm_lines(utterance_id: str, words: Sequence[Span], frame_seconds: float) ->
 def srt_text(words: Sequence[Span], frame_seconds: float) -> str:
     """A SubRip file, whose cues end at sentence ends and pauses, or when they are full."""
     blocks = []
-    for number, cue in enumerate(_cues(words, frame_seconds), 1):
-        start, end = (_clock(_milliseconds(frame, frame_seconds)) for frame in (cue[0].start, cue[-1].end))
-        text = "\n".join(_two_lines(cue)).translate(_WITHOUT_MARKUP)
+    for number, cue in enumerate(cues(words, frame_seconds), 1):
+        start, end = (_clock(_milliseconds(frame, frame_seconds)) for frame in (cue.start, cue.end))
+        text = "\n".join(cue.lines).translate(_WITHOUT_MARKUP)
         blocks.append(f"{number}\n{start} --> {end}\n{text}\n\n")
     return "".join(blocks)
 
@@ -73,34 +71,6 @@ def _milliseconds(frame: int, frame_seconds: float) -> int:
 def _clock(milliseconds: int) -> str:
     seconds = milliseconds // 1000
     return f"{seconds // 3600:02}:{seconds // 60 % 60:02}:{seconds % 60:02},{milliseconds % 1000:03}"
-
-
-def _cues(words: Sequence[Span], frame_seconds: float) -> Iterator[list[Span]]:
-    cue: list[Span] = []
-    for word in words:
-        if not word.text.strip():
-            continue  # On its own it would make an empty line, which ends a cue.
-        if cue and (
-            cue[-1].text.rstrip("\"')]\u201d\u2019").endswith(_SENTENCE_ENDS)
-            or (word.start - cue[-1].end) * frame_seconds >= _PAUSE_SECONDS
-            or (word.end - cue[0].start) * frame_seconds > _CUE_SECONDS
-            or max(map(len, _two_lines([*cue, word]))) > _LINE_LENGTH
-        ):
-            yield cue
-            cue = []
-        cue.append(word)
-    if cue:
-        yield cue
-
-
-def _two_lines(cue: Sequence[Span]) -> list[str]:
-    """One line if the words fit it, or else two that are as even as can be."""
-    text = " ".join(part for word in cue for part in word.text.split())
-    spaces = [i for i, character in enumerate(text) if character == " "]
-    if len(text) <= _LINE_LENGTH or not spaces:
-        return [text]
-    middle = min(spaces, key=lambda i: max(i, len(text) - i - 1))
-    return [text[:middle], text[middle + 1 :]]
 
 
 def _intervals(spans: Sequence[Span], num_frames: int) -> Iterator[tuple[int, int, str]]:

@@ -130,11 +130,15 @@ def read_bytes(path: FilePath, limit: int = -1) -> bytes:
         return source.read(limit)
 
 
+def as_text(data: bytes) -> str:
+    return _decoded(data, 0)
+
+
 def read_text(path: FilePath) -> str:
     """A UTF-8 file, plain or compressed."""
     data = read_bytes(path)
     with naming(path):
-        return _decoded(data, 0)
+        return as_text(data)
 
 
 def split_fields(text: str) -> list[str]:

@@ -13,7 +13,7 @@ from torch import Tensor
 
 from fsa.decoding.frame_lattices import Searched
 from fsa.decoding.spans import Span, token_runs
-from fsa.words.tokens import WORD_PIECE_MARK
+from fsa.words.token_texts import WORD_PIECE_MARK
 from fsa.words.vocabulary import Vocabulary
 from ragged.indexes import empty_ints
 from ragged.launch import kernel_enum, launch, teams_for
@@ -33,7 +33,7 @@ class WordRules:
     @cached_property
     def roles(self) -> np.ndarray:
         """[token] bits of the kernels' `TokenRole`."""
-        names = {token: str(name) for token, name in self.vocabulary.tokens._id2sym.items()}
+        names = self.vocabulary.texts
         having = {
             _Role.SILENT: self.vocabulary.silent_tokens,
             _Role.STARTS_WORD: [token for token, name in names.items() if name.startswith(WORD_PIECE_MARK)],

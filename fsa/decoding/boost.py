@@ -1,5 +1,7 @@
 """Favouring listed words and phrases in a compiled graph."""
 
+import re
+import warnings
 from collections.abc import Mapping
 from dataclasses import replace
 
@@ -12,8 +14,9 @@ from fsa.decoding.additions import with_arcs
 from fsa.decoding.graph import DecodingGraph, WordStarts, compiled_graph
 from fsa.decoding.new_words import with_words
 from fsa.words.case import WordFinder, folded
-from fsa.words.lexicon import Lexicon, checked_cost
+from fsa.words.lexicon import Lexicon, checked_cost, is_marker
 from fsa.words.vocabulary import Vocabulary
+from fsa.words.written import is_sayable, is_symbolic, spoken_parts
 from ragged import RaggedTensor, _native
 from ragged.indexes import gather, true_positions
 from ragged.launch import eager
@@ -35,7 +38,8 @@ def boosted(graph: Fsa, phrases: Mapping[str, float]) -> Fsa:
 
     A bonus is in natural logs. It goes in the attribute `boost_scores`, which a search adds to the scaled `scores`.
     Part of it is added at each token, so that the beam keeps a rare name until it ends. Words that the graph lacks are
-    added, at the cost of spelling them. Of two phrases that overlap in part, only one gains.
+    added, at the cost of spelling them. Of two phrases that overlap in part, only one gains. Punctuation is read as by
+    `align`, and a phrase that still cannot be spelled is skipped with a warning.
     """
     return with_boosts(compiled_graph(graph), phrases).to_fsa()
 
@@ -77,24 +81,54 @@ class PhraseReader:
         """The phrases in the known words' own case, and the words that those lack."""
         if not all(isinstance(phrase, str) for phrase in phrases):
             raise TypeError("phrases must map each word or phrase, as a string, to its bonus")
-        finder, lexicon = self._finder, self._lexicon
         new_words: dict[str, str] = {}  # By their folded forms.
 
         def as_known(word: str) -> str:
-            return next(iter(finder.matches(word)), None) or new_words.setdefault(folded(word), word)
+            return next(iter(self._finder.matches(word, strict=True)), None) or new_words.setdefault(folded(word), word)
 
         bonuses: dict[Phrase, float] = {}
+        skipped: dict[str, str] = {}  # With the word that cannot be spelled.
         for text, bonus in phrases.items():
             bonus = checked_bonus(bonus, f"the boost of {text!r}", may_be_negative)
-            if not (words := split_words(text, lambda word: word in finder or lexicon._scored_spellings(word))):
-                raise BadPhrase(text, "it has no words")
-            phrase = tuple(map(as_known, words))
-            for word in phrase:
-                if word == "<eps>" or not lexicon._scored_spellings(word):
-                    cause = "cannot be spelled in the tokens" if lexicon._writes_words else "is not in the lexicon"
-                    raise BadPhrase(text, f"the word {word!r} {cause}")
-            bonuses[phrase] = max(bonus, bonuses.get(phrase, bonus))
+            words = self._spoken(text)
+            if unspelled := [word for word in words if not self._is_usable(word)]:
+                skipped[text] = unspelled[0]
+            else:
+                phrase = tuple(map(as_known, words))
+                bonuses[phrase] = max(bonus, bonuses.get(phrase, bonus))
+        self._report(skipped, len(phrases))
         return bonuses, list(new_words.values())
+
+    def _is_usable(self, word: str) -> bool:
+        if known := self._finder.matches(word, strict=True):
+            return bool(self._lexicon._scored_spellings(known[0]))
+        return word != "<eps>" and is_sayable(word, self._lexicon)
+
+    def _spoken(self, text: str) -> list[str]:
+        written = split_words(text, lambda word: word in self._finder or self._lexicon._scored_spellings(word))
+        words = [
+            w for word in written for w in ([word] if self._is_usable(word) else spoken_parts(word, self._lexicon))
+        ]
+        if not words:
+            raise BadPhrase(text, "it has no words")
+        return words
+
+    def _report(self, skipped: dict[str, str], num_phrases: int) -> None:
+        """Digits, symbols and foreign names are to be expected, unlike a bonus with no colon, or many plain words."""
+        cause = "cannot be spelled in the tokens" if self._lexicon._writes_words else "is not in the lexicon"
+
+        def is_suspect(text: str, word: str) -> bool:
+            if is_symbolic(word):
+                return word == "<eps>" or is_marker(word) or bool(re.search(r"\s[-+]?\d{1,2}(\.\d+)?$", text))
+            return word.isascii() or len(skipped) == num_phrases
+
+        suspects = [text for text, word in skipped.items() if is_suspect(text, word)]
+        if suspects and 3 * len(suspects) >= num_phrases:
+            raise BadPhrase(suspects[0], f"the word {skipped[suspects[0]]!r} {cause}")
+        if skipped:
+            examples = ", ".join(map(repr, list(skipped)[:3]))
+            message = f"skipped {len(skipped)} of {num_phrases} boosts with a word that {cause}: {examples}"
+            warnings.warn(f"{message}; write them as they are said", stacklevel=1)
 
 
 def checked_bonus(bonus: float, name: str, may_be_negative: bool) -> float:

@@ -31,11 +31,12 @@ from fsa.search.beam import BeamSearch
 from fsa.search.collected import Collected
 from fsa.search.stream import stream_of
 from fsa.search.utterances import Utterances, checked_beam
+from fsa.words.blank import BlankCheck, StreamBlankCheck
 from fsa.words.lexicon import Lexicon, checked_cost
 from fsa.words.ngrams import NgramModel, load_lm
 from fsa.words.ngrams.model import MODEL_SCALE
 from fsa.words.token_models import token_words
-from fsa.words.tokens import Tokens, read_tokens
+from fsa.words.tokens import Tokens, read_tokens, token_id
 from fsa.words.vocabulary import UNKNOWN_COST, UNKNOWN_TOKEN_COST
 from ragged import _native
 from ragged.arguments import checked
@@ -61,7 +62,8 @@ class Decoder:
     lattice keeps the paths within `lattice_beam` of the best: 0 is fastest, and leaves no alternatives.
 
     A graph that holds no symbol tables, such as icefall's HLG.pt, needs `words`, and for exact times `tokens`; both
-    are read by `read_tokens`. Later edits of the graph's scores do not reach the decoder.
+    are read by `read_tokens`. `blank` names the network's blank, where the graph was compiled with another that spells
+    nothing. Later edits of the graph's scores do not reach the decoder.
 
     >>> import fsa
     >>> decoder = Decoder(fsa.compile_hlg(["<blk>", "|", "h", "i"]))
@@ -71,6 +73,7 @@ class Decoder:
     """
 
     _space: LmSpace | None = None  # If there is one, `_graph` is a lexicon's tree.
+    _given_blank: int | None = None
 
     @eager
     def __init__(
@@ -87,6 +90,7 @@ class Decoder:
         device: torch.device | str | None = None,
         words: Tokens | None = None,
         tokens: Tokens | None = None,
+        blank: int | str | None = None,
     ) -> None:
         _check_weights(lm_scale, word_bonus)
         self._beams = _checked_beams(beam, lattice_beam, min_active, max_active)
@@ -94,6 +98,10 @@ class Decoder:
         if phrases := _phrases(boost):
             opened = with_boosts(opened, phrases)
         self._vocabulary, self._lm_scale = opened.vocabulary, lm_scale
+        if blank is not None:
+            is_id = not isinstance(blank, str) and blank >= 0
+            self._given_blank = int(blank) if is_id else token_id(opened.vocabulary.tokens, blank, "the blank")
+            self._blank_check.check_given()
         self._graph = for_search(opened, lm_scale, word_bonus).to(opened.acceptor.device if device is None else device)
 
     @classmethod
@@ -139,9 +147,10 @@ class Decoder:
             if not isinstance(lexicon, Lexicon):
                 raise TypeError("from_lm needs the network's tokens, or a Lexicon")
             tokens = lexicon.tokens
-        lexicon = given_lexicon(read_tokens(tokens), lexicon, blank)
+        lexicon = given_lexicon(tokens, lexicon, blank)
         lm = lm if isinstance(lm, NgramModel) else load_lm(lm)
         by_token = token_words(lm, lexicon, unit)
+        lexicon = lexicon._loosened() if by_token is None else lexicon
         is_open = open_vocabulary and lexicon._writes_words
         if beam is None:  # The model's scores must fit in it.
             beam = (LM_BEAM if is_open else CLOSED_LM_BEAM) * max(lm_scale / _MOST_SCALE_FOR_BEAM, 1)
@@ -162,6 +171,11 @@ class Decoder:
     @cached_property
     def _rules(self) -> WordRules:
         return WordRules(self._vocabulary)
+
+    @cached_property
+    def _blank_check(self) -> BlankCheck:
+        vocabulary = self._vocabulary
+        return BlankCheck(vocabulary.tokens, vocabulary.blank, vocabulary.guesses_blank, self._given_blank)
 
     @cached_property
     def _pause_blank(self) -> int | None:
@@ -213,7 +227,9 @@ class Decoder:
         """
         search = stream_of(self._graph, self._search([_phrases(boost)]), keep_lattice)
         gate = None if self._pause_blank is None else PauseGate(self._pause_blank, keep_lattice)
-        return DecoderStream(search, self._graph, self._vocabulary, self._results, gate)
+        return DecoderStream(
+            search, self._graph, self._vocabulary, self._results, gate, StreamBlankCheck(self._blank_check)
+        )
 
     def _checked(self, log_probs: NetworkOutput, lengths: Lengths | None) -> DenseFsaVec:
         if lengths is None and isinstance(log_probs, (Tensor, np.ndarray)):
@@ -221,6 +237,7 @@ class Decoder:
         dense = as_dense(log_probs, "log_probs", lengths)
         if dense.dim0():
             check_emissions(dense, "log_probs")
+            dense, _ = self._blank_check.applied(dense)
             warn_of_extra_classes(dense, self._graph, self._vocabulary.num_classes)
         return dense.to(self.device)
 

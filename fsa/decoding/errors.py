@@ -1,7 +1,7 @@
-"""Word error rates."""
+"""Word and character error rates."""
 
 from collections import defaultdict
-from collections.abc import Hashable, Iterable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from itertools import groupby
 from typing import NamedTuple
 
@@ -10,6 +10,8 @@ import numpy as np
 from fsa.algorithms.connect import connect
 from fsa.algorithms.top_sort import top_sort
 from fsa.core.fsa import Fsa
+from fsa.words.case import composed, folded, is_turkish
+from fsa.words.scripts import is_run, is_unspaced
 
 
 def edit_distance(reference: Sequence[str], hypothesis: Sequence[str]) -> int:
@@ -17,10 +19,16 @@ def edit_distance(reference: Sequence[str], hypothesis: Sequence[str]) -> int:
     return _fewest_edits(reference, [(i, i + 1, word) for i, word in enumerate(hypothesis)])
 
 
-def fewest_errors(lattice: Fsa, reference: Sequence[int]) -> int:
-    """The least edit distance between these labels and those of any path of an acyclic automaton."""
+def fewest_errors(lattice: Fsa, reference: Sequence[str], words: Mapping[int, str]) -> int:
+    """The least edit distance between the reference and the `words` of any path of an acyclic automaton."""
     arcs = top_sort(connect(lattice)).arcs_as_tensor()[:, :3].tolist()
-    return _fewest_edits(reference, [(source, dest, label if label > 0 else None) for source, dest, label in arcs])
+    return _fewest_edits(reference, [(source, dest, words.get(label)) for source, dest, label in arcs])
+
+
+def comparable(words: Iterable[str], case_sensitive: bool) -> Callable[[str], str]:
+    """What gives each of these words the form in which it is compared."""
+    turkish = not case_sensitive and is_turkish(set(words))
+    return composed if case_sensitive else lambda word: folded(word, turkish)
 
 
 def _fewest_edits(reference: Sequence[Hashable], arcs: Iterable[tuple[int, int, Hashable]]) -> int:
@@ -45,16 +53,33 @@ def _fewest_edits(reference: Sequence[Hashable], arcs: Iterable[tuple[int, int, 
     return int(rows.popitem()[1].min()) + len(reference)
 
 
+Pairs = Iterable[tuple[Sequence[str], Sequence[str]]]
+
+
 class WordErrors(NamedTuple):
     errors: int
     words: int
+    unit: str = "word"
 
     @staticmethod
-    def of(pairs: Iterable[tuple[Sequence[str], Sequence[str]]]) -> "WordErrors":
-        """Over pairs of a reference and a hypothesis."""
-        counts = [(edit_distance(reference, hypothesis), len(reference)) for reference, hypothesis in pairs]
-        return WordErrors(sum(errors for errors, _ in counts), sum(words for _, words in counts))
+    def of(pairs: Pairs, case_sensitive: bool = False, unit: str = "word") -> "WordErrors":
+        """Over pairs of a reference and a hypothesis. With the `unit` "character", spaces do not count."""
+        pairs = list(pairs)
+        form = comparable((word for pair in pairs for words in pair for word in words), case_sensitive)
+        units: Callable[[Iterable[str]], Sequence[str]] = list if unit == "word" else "".join
+        compared = [(units(map(form, reference)), units(map(form, hypothesis))) for reference, hypothesis in pairs]
+        return WordErrors(sum(edit_distance(*pair) for pair in compared), sum(len(each) for each, _ in compared), unit)
 
     def __str__(self) -> str:
         rate = f"{100 * self.errors / self.words:.2f}%" if self.words else "undefined"
-        return f"WER {rate} ({self.errors} errors in {self.words} words)"
+        return f"{self.unit[0].upper()}ER {rate} ({self.errors} errors in {self.words} {self.unit}s)"
+
+
+def error_rates(pairs: Pairs, case_sensitive: bool = False, with_characters: bool = False) -> list[WordErrors]:
+    """Scripts without spaces get a rate of characters, and one of words only if the references are cut into words."""
+    pairs = list(pairs)
+    references = [reference for reference, _ in pairs]
+    has_no_spaces = is_unspaced([word for words in references for word in words])
+    is_uncut = 2 * sum(any(is_run(word, len(words) == 1) for word in words) for words in references) > len(references)
+    units = ["word"] * (not is_uncut) + ["character"] * (with_characters or has_no_spaces or is_uncut)
+    return [WordErrors.of(pairs, case_sensitive, unit) for unit in units]

@@ -16,7 +16,7 @@ from fsa.core.attributes import GRAPH_ONLY
 from fsa.core.fsa import Fsa, PerArc, assemble
 from fsa.core.symbols import SymbolTable
 from fsa.words.lexicon import Lexicon, unpacked_lexicon
-from fsa.words.tokens import WORD_ENDS
+from fsa.words.token_texts import WORD_ENDS
 from fsa.words.vocabulary import NO_WORD, Vocabulary
 from ragged import RaggedTensor
 from ragged.arguments import checked
@@ -75,6 +75,7 @@ class DecodingGraph:
             first_piece=saved.get("first_piece", MAX_ELEMENTS),
             unknown_costs=(saved.get("unknown_cost", 0), saved.get("unknown_token_cost", 0)),
             case=saved.get("word_case") or None,
+            guesses_blank=saved.get("guesses_blank", False),
         )
         labels = outputs if isinstance(outputs, Tensor) else outputs.values
         if labels.numel() and (highest := int(labels.max())) > 0:
@@ -108,6 +109,8 @@ class DecodingGraph:
         }
         if vocabulary.is_open:
             others |= {"unknown_word": vocabulary.unknown_word, "first_piece": vocabulary.first_piece}
+        if vocabulary.guesses_blank:
+            others["guesses_blank"] = True
         if self.word_starts is not None:
             others[_WORD_STARTS] = self.word_starts._asdict()
         if self.packed_lexicon is not None:
@@ -133,7 +136,9 @@ class DecodingGraph:
         """As `compile_hlg` was given it: one that spells by rule lists no words."""
         if self.packed_lexicon is None:
             raise ValueError(f"the graph holds no lexicon; {_RECOMPILE}")
-        return unpacked_lexicon(self.packed_lexicon, self.vocabulary.tokens, self.vocabulary.blank)
+        lexicon = unpacked_lexicon(self.packed_lexicon, self.vocabulary.tokens, self.vocabulary.blank)
+        lexicon._alphabet.guesses_blank = self.vocabulary.guesses_blank
+        return lexicon
 
 
 def compiled_graph(fsa: Fsa) -> DecodingGraph:
@@ -200,6 +205,7 @@ _RULES: dict[str, _Rule] = {
     **dict.fromkeys(("graph_version", "unknown_word", "first_piece"), _ID),
     "blank": (lambda blank: _is_id(blank) or (type(blank) is int and blank == -1), f"{_ID[1]}, or -1 for none"),
     **dict.fromkeys(("unknown_cost", "unknown_token_cost"), _COST),
+    "guesses_blank": (lambda flag: isinstance(flag, bool), "True or False"),
     "silent_tokens": (_are_ids, "a list of token ids"),
     "word_case": (
         lambda case: case is None or (isinstance(case, str) and case in ("", "upper", "lower")),

@@ -24,7 +24,8 @@ from fsa.decoding.word_parts import (
 from fsa.words.grammar import grammar_fsa
 from fsa.words.lexicon import Lexicon, checked_cost
 from fsa.words.ngrams import NgramModel, load_lm
-from fsa.words.tokens import Tokens, read_tokens
+from fsa.words.token_models import check_is_not_over_tokens
+from fsa.words.tokens import Tokens
 from fsa.words.vocabulary import UNKNOWN_COST, UNKNOWN_TOKEN_COST
 from ragged import _native
 from ragged.launch import eager
@@ -66,7 +67,8 @@ def compile_hlg(
             bar.update()
 
         begin("reading")
-        given = given_lexicon(read_tokens(tokens), lexicon, blank)
+        strict = given_lexicon(tokens, lexicon, blank)
+        given = strict._loosened()
         if open_vocabulary and not given._writes_words:
             raise ValueError("open_vocabulary needs letters or word pieces, but the lexicon's tokens are like phones")
         if lm is None:
@@ -75,6 +77,7 @@ def compile_hlg(
             grammar = label_loop(len(words), torch.device("cpu"))
         else:
             lm = lm if isinstance(lm, NgramModel) else load_lm(lm)
+            check_is_not_over_tokens(lm, strict)
             begin("building G")
             spelled, is_open = given if given.words else given._spelling(lm.vocabulary), open_vocabulary
             words = _shared_words(spelled, lm)

@@ -119,7 +119,7 @@ def _tree(
     """With each arc's last output in the place of its `lm_words`."""
     can_spell, alphabet = lexicon._writes_words, lexicon._alphabet
     pauses, speller = pauses_of(lexicon, can_spell), speller_of(lexicon, can_spell, len(words), costs)
-    tokens = [lexicon.blank, *pauses, *alphabet.letters.values(), *([] if words else alphabet.specials)]
+    tokens = [lexicon.blank, *pauses, *alphabet.texts, *([] if words else alphabet.specials)]
     num_classes = 1 + max(*tokens, 0 if spellings.pieces else int(spellings.symbols.max(initial=0)))
     if num_classes > _MOST_CLASSES:
         raise ValueError(f"a token has the id {num_classes - 1}, but they must be below {_MOST_CLASSES:,}")

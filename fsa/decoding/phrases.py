@@ -70,8 +70,8 @@ class PhraseAutomaton:
         alphabet, silent = self._lexicon._alphabet, self._vocabulary.silent_tokens
         for spelling in self._lexicon._scored_spellings(word):
             tokens = tuple(token for token in spelling if token not in silent)
-            if alphabet.has_pieces and all(self._lexicon.tokens[token] in alphabet.letters for token in tokens):
-                text = "".join(map(self._lexicon.tokens.get, tokens))
+            if alphabet.has_pieces and all(alphabet.texts.get(token) in alphabet.letters for token in tokens):
+                text = "".join(map(alphabet.texts.__getitem__, tokens))
                 slices = ((begin, stop) for begin in range(len(text)) for stop in range(begin + 1, len(text) + 1))
                 yield text, [(i, alphabet.letters[text[i:j]], j) for i, j in slices if text[i:j] in alphabet.letters]
             else:

@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import math
 import threading
+from bisect import bisect_left
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from itertools import repeat
+from itertools import chain, repeat
 from typing import Any
 
 from torch import Tensor
@@ -17,11 +18,13 @@ from fsa.core.fsa import Fsa
 from fsa.core.symbols import SymbolTable
 from fsa.decoding import rescoring
 from fsa.decoding.best_paths import BestPath, BestPaths, WordRules
-from fsa.decoding.errors import fewest_errors
+from fsa.decoding.errors import comparable, fewest_errors
 from fsa.decoding.frame_lattices import Searched
-from fsa.decoding.spans import Span, sent_by_value
+from fsa.decoding.spans import Span, cut_span, sent_by_value
 from fsa.decoding.word_lattice import FrameTree, WordLattice, word_lattices
 from fsa.words.ngrams import NgramModel
+from fsa.words.scripts import joined
+from fsa.words.token_texts import WORD_PIECE_MARK
 from ragged.arguments import checked
 from ragged.launch import eager
 
@@ -44,8 +47,8 @@ class Hypothesis:
 
     @property
     def text(self) -> str:
-        """The words, joined by spaces."""
-        return " ".join(self.words)
+        """The words, joined by spaces, unless they are single characters of a script that has none."""
+        return joined(self.words)
 
 
 class DecodedBatch:
@@ -73,6 +76,8 @@ class DecodedBatch:
         results: list[Decoding] = list(map(object.__new__, repeat(Decoding, len(words))))
         for i, (result, own, text) in enumerate(zip(results, map(list, words), map(" ".join, words))):
             result.words, result.text, result._rules, result._batch, result._index = own, text, self.rules, self, i
+        for result in results if self.rules.vocabulary.has_unspaced_script else ():
+            result._set_words(result.words)
         return results
 
 
@@ -95,12 +100,20 @@ class Decoding:
     _rules: WordRules
     _batch: DecodedBatch | None
     _index: int
+    _uncut: list[str] | None = None  # The words of the lattice, where `words` has their characters.
 
     def __init__(self, lattice: WordLattice, rules: WordRules) -> None:
         """A Decoder makes these, from its internal `lattice` and `rules`."""
         self._rules, self._batch, self._word_lattice = rules, None, lattice
-        self.words, self._path = lattice.best_path(rules)
-        self.text = " ".join(self.words)
+        words, self._path = lattice.best_path(rules)
+        self._set_words(words)
+
+    def _set_words(self, words: list[str]) -> None:
+        self.words = self._cut(words)
+        self.text, self._uncut = joined(self.words), words if len(words) < len(self.words) else None
+
+    def _cut(self, words: list[str]) -> list[str]:
+        return list(chain.from_iterable(self._rules.vocabulary.cut(words)))
 
     def __repr__(self) -> str:
         return f"<Decoding {self.text!r}>"
@@ -138,14 +151,29 @@ class Decoding:
         """A Span for each of the best words, from its first token to its last, with the chance that it is right."""
         path = self._path
         if self._batch is None:
-            words, (posteriors,) = self.words, self._word_lattice.posteriors([self.words], [path.middles()])
+            words = self._uncut or self.words
+            (posteriors,) = self._word_lattice.posteriors([words], [path.middles()])
         else:
             words, posteriors = self._batch.paths.words[self._index], self._batch.posteriors[self._index]
         confidences = [
             _HIGHEST_CONFIDENCE * posterior * math.exp(weakest / 2)
             for posterior, weakest in zip(posteriors.tolist(), path.weakest.tolist())
         ]
-        return list(map(Span, words, path.starts.tolist(), path.ends.tolist(), confidences))
+        spans = list(map(Span, words, path.starts.tolist(), path.ends.tolist(), confidences))
+        if self._uncut is None:
+            return spans
+        return list(chain.from_iterable(map(self._spans_within, spans, self._rules.vocabulary.cut(words))))
+
+    def _spans_within(self, word: Span, parts: list[str]) -> list[Span]:
+        if len(parts) == 1:
+            return [word]
+        vocabulary, tokens = self._rules.vocabulary, self.token_spans
+        first, end = (bisect_left(tokens, frame, key=lambda token: token.start) for frame in (word.start, word.end))
+        texts = (vocabulary.texts.get(vocabulary.tokens[token.text], "") for token in tokens[first:end])
+        written = [
+            replace(span, text=text.replace(WORD_PIECE_MARK, "")) for span, text in zip(tokens[first:end], texts)
+        ]
+        return cut_span(word, parts, written)
 
     @cached_property
     def token_spans(self) -> list[Span]:
@@ -161,7 +189,7 @@ class Decoding:
     def nbest(self, k: int) -> list[Hypothesis]:
         """Exactly the `k` best word sequences of the lattice, or all if it has fewer, best first."""
         chains = self._word_lattice.best_chains(k)
-        found = [Hypothesis(words, *scores) for words, scores in zip(chains.sentences(), chains.totals())]
+        found = [Hypothesis(self._cut(words), *scores) for words, scores in zip(chains.sentences(), chains.totals())]
         # `best` leads even where it ties, and its sums were rounded in another order.
         return [self.best, *(each for each in found if each.words != self.words)][: len(found)]
 
@@ -189,17 +217,22 @@ class Decoding:
         return Decoding(rescoring.rescored(lattice, lm, self._rules.vocabulary, lm_scale, weight, nbest), self._rules)
 
     @checked
-    def oracle_errors(self, reference: str | Sequence[str]) -> int:
-        """The fewest word errors that any path of the lattice makes against `reference`, a sentence or its words."""
+    def oracle_errors(self, reference: str | Sequence[str], *, case_sensitive: bool = False) -> int:
+        """The fewest word errors that any path of the lattice makes against `reference`, a sentence or its words.
+
+        Letter case counts only if `case_sensitive`.
+        """
         words, lattice = split_fields(reference) if isinstance(reference, str) else reference, self._word_lattice
         if lattice.fsa.num_arcs == 0:
             return len(words)
-        return fewest_errors(lattice.fsa, [lattice.words._sym2id.get(word, 0) for word in words])
+        names = {label: str(lattice.words[label]) for label in lattice.fsa.labels.unique().tolist() if label > 0}
+        form = comparable([*words, *names.values()], case_sensitive)
+        return fewest_errors(lattice.fsa, list(map(form, words)), {label: form(name) for label, name in names.items()})
 
     def __getstate__(self) -> dict[str, Any]:
         return {
             "version": _PICKLE_VERSION,
-            "words": self.words,
+            "words": self._uncut or self.words,
             "path": tuple(self._path),
             "lattice": self.lattice,
             "tree": tuple(self._word_lattice.tree),
@@ -213,6 +246,6 @@ class Decoding:
             return
         if state["version"] > _PICKLE_VERSION:
             raise ValueError(f"the Decoding was pickled in version {state['version']}; upgrade ragged-fsa to open it")
-        self.words, self.text, self._path = state["words"], " ".join(state["words"]), BestPath(*state["path"])
-        self._rules, self._batch = WordRules(state["vocabulary"]), None
+        self._rules, self._batch, self._path = WordRules(state["vocabulary"]), None, BestPath(*state["path"])
+        self._set_words(state["words"])
         self._word_lattice = WordLattice(state["lattice"], FrameTree(*state["tree"]))

@@ -1,7 +1,10 @@
 """Where in an utterance a word or a token lies."""
 
 import pickle
+from bisect import bisect_left, bisect_right
+from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import accumulate
 from multiprocessing.reduction import ForkingPickler
 from typing import TypeVar
 
@@ -30,6 +33,23 @@ def token_runs(labels: Tensor, blank: int) -> tuple[Tensor, Tensor, Tensor]:
     ends = counts.cumsum(0)
     spoken = ids != blank
     return ids[spoken], (ends - counts)[spoken], ends[spoken]
+
+
+def cut_span(word: Span, parts: Sequence[str], tokens: Sequence[Span]) -> list[Span]:
+    """The `parts` of a word, each with the frames of the `tokens` whose texts write it, and at least one frame."""
+
+    def ends_in_bytes(texts: Sequence[str]) -> list[int]:
+        return list(accumulate(len(text.encode("utf-8", "surrogateescape")) for text in texts))
+
+    token_ends, part_ends = ends_in_bytes([token.text for token in tokens]), ends_in_bytes(parts)
+    spans: list[Span] = []
+    for i, (part, begin, end) in enumerate(zip(parts, [0, *part_ends], part_ends)):
+        own = tokens[min(bisect_right(token_ends, begin), len(tokens) - 1) : bisect_left(token_ends, end) + 1]
+        latest = word.end - (len(parts) - 1 - i)  # Parts that share a token must leave room for one another.
+        start = max(min(own[0].start, latest - 1), spans[-1].end if spans else word.start)
+        stop = min(max(min(own[-1].end, latest), start + 1), word.end)
+        spans.append(Span(part, start, stop, min(token.confidence for token in own)))
+    return spans
 
 
 def sent_by_value(kind: type[Result]) -> type[Result]:

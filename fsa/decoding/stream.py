@@ -15,6 +15,7 @@ from fsa.decoding.pauses import PauseGate
 from fsa.decoding.result import Decoding
 from fsa.search.collected import Collected
 from fsa.search.stream import SearchStream
+from fsa.words.blank import StreamBlankCheck
 from fsa.words.vocabulary import Vocabulary
 from ragged import RaggedTensor
 from ragged.indexes import gather
@@ -38,6 +39,7 @@ class DecoderStream:
     # For pickles of version 1, which lack them.
     _gate: PauseGate | None = None
     _num_classes: int | None = None
+    _blank_check: StreamBlankCheck | None = None
 
     def __init__(
         self,
@@ -46,10 +48,11 @@ class DecoderStream:
         vocabulary: Vocabulary,
         results: Callable[[Collected, Steps], list[Decoding]],
         gate: PauseGate | None,
+        blank_check: StreamBlankCheck,
     ) -> None:
-        """A Decoder makes these, from its internal `search`, `graph`, `vocabulary`, `results` and `gate`."""
+        """A Decoder makes these, from its `search`, `graph`, `vocabulary`, `results`, `gate` and `blank_check`."""
         self._search, self._graph, self._vocabulary, self._results = search, graph, vocabulary, results
-        self._gate, self._has_frames = gate, False
+        self._gate, self._blank_check, self._has_frames = gate, blank_check, False
         self._settled: list[str] = []
         self._tentative: list[str] = []
         self._pieces: list[int] = []  # Settled tokens of a spelled word that has not ended.
@@ -71,12 +74,13 @@ class DecoderStream:
         return PartialResult(settled, list(self._tentative))
 
     def _checked(self, log_probs: Tensor | np.ndarray) -> Tensor:
-        chunk = as_frames(log_probs, "log_probs", self._num_classes).to(self._graph.device)
+        given = as_frames(log_probs, "log_probs", self._num_classes).to(self._graph.device)
+        chunk = self._blank_check.applied(given) if self._blank_check else given
         self._search.feed(chunk[:0])  # It refuses too few classes, and an ended stream, before the gate takes anything.
         if not self._has_frames:
-            check_frames(chunk, "log_probs")  # The first chunk stands for the rest.
+            check_frames(given, "log_probs")  # The first chunk stands for the rest.
         warn_of_extra_classes(chunk, self._graph, self._vocabulary.num_classes)
-        self._num_classes, self._has_frames = chunk.shape[1], self._has_frames or len(chunk) > 0
+        self._num_classes, self._has_frames = given.shape[1], self._has_frames or len(chunk) > 0
         return chunk
 
     def _pass_on(self, chunk: Tensor | None, is_last: bool) -> None:

@@ -9,19 +9,20 @@ from fsa.core.files import FilePath
 from fsa.core.symbols import SymbolTable
 from fsa.words.case import usual_case
 from fsa.words.lexicon import Lexicon, is_marker
-from fsa.words.tokens import WORD_PIECE_MARK
+from fsa.words.token_texts import WORD_PIECE_MARK
+from fsa.words.tokens import Tokens, read_tokens
 from fsa.words.vocabulary import Vocabulary
 from ragged import _native
 
 NEVER_WORDS = ("<s>", "</s>", "<eps>")
 
 
-def given_lexicon(tokens: SymbolTable, lexicon: Lexicon | FilePath | None, blank: int | str | None) -> Lexicon:
+def given_lexicon(tokens: Tokens, lexicon: Lexicon | FilePath | None, blank: int | str | None) -> Lexicon:
     if lexicon is None:
         return Lexicon((), tokens, blank=blank)
     if not isinstance(lexicon, Lexicon):
         return Lexicon.from_file(lexicon, tokens, blank=blank)
-    if lexicon.tokens != tokens:
+    if lexicon.tokens != (tokens := read_tokens(tokens)):
         raise ValueError("the lexicon was made with other tokens")
     if blank is not None and Lexicon((), tokens, blank=blank).blank != lexicon.blank:
         raise ValueError(f"blank is {blank!r}, but the lexicon was made with token {lexicon.blank} as the blank")
@@ -64,22 +65,25 @@ def pauses_of(lexicon: Lexicon, is_open: bool) -> dict[int, float]:
 def speller_of(lexicon: Lexicon, is_open: bool, num_words: int, costs: tuple[float, float]) -> _native.Speller:
     """With no words, every sequence of tokens has a path."""
     alphabet, is_greedy = lexicon._alphabet, num_words == 0
-    letters = alphabet.letters if is_open else {}
-    first = later = list(letters.values())
-    if alphabet.has_pieces:
-        first = [token for name, token in letters.items() if name.startswith(WORD_PIECE_MARK)]
-        later = [token for name, token in letters.items() if not name.startswith(WORD_PIECE_MARK)]
+    texts = alphabet.texts if is_open else {}
+    first = later = list(texts)
+    # Among the words of a model, the Latin letters of a Chinese network must be free to begin one.
+    marks_starts = alphabet.has_pieces or alphabet.are_phones or (is_greedy and bool(alphabet.standalone))
+    if marks_starts:
+        starts = {token for token, text in texts.items() if text[0] == WORD_PIECE_MARK} | alphabet.standalone
+        first, later = [token for token in texts if token in starts], [token for token in texts if token not in starts]
     if is_open and not first:
         raise ValueError("no token can begin a word: all are special, such as <unk>")
     ignored = alphabet.specials if is_greedy else []
-    bare_mark = _native.NO_TOKEN if is_greedy else letters.get(WORD_PIECE_MARK, _native.NO_TOKEN)
-    may_start_within_word = is_greedy and alphabet.has_pieces
+    may_be_alone = is_greedy or alphabet.standalone  # A mark may also come before a token that needs none.
+    bare_mark = _native.NO_TOKEN if may_be_alone else alphabet.letters.get(WORD_PIECE_MARK, _native.NO_TOKEN)
+    may_start_within_word = marks_starts and (is_greedy or alphabet.is_byte_level)
     return _native.Speller(
         first,
         later,
         ignored,
         bare_mark,
-        alphabet.has_pieces,
+        marks_starts,
         may_start_within_word,
         num_words + 2,
         -costs[0],
@@ -99,5 +103,6 @@ def vocabulary_of(lexicon: Lexicon, words: list[str], is_open: bool, costs: tupl
         sorted(token for token in silent if token is not None),
         unknown_costs=costs,
         case=usual_case(words),
+        guesses_blank=lexicon._alphabet.guesses_blank,
     )
     return vocabulary.numbering(words, is_open)

@@ -12,10 +12,11 @@ from fsa.core.columns import from_columns
 from fsa.core.fsa import Fsa
 from fsa.graphs.token_sequences import spelled
 from fsa.graphs.topology import Topology
+from fsa.words.alphabet import Alphabet
 from fsa.words.histories import split_by_history
 from fsa.words.lexicon import Lexicon
 from fsa.words.ngrams import SENTENCE_END, SENTENCE_START, NgramModel
-from fsa.words.tokens import Alphabet, Tokens, label_names, read_tokens
+from fsa.words.tokens import Tokens, label_names, read_tokens
 from fsa.words.transcripts import Spellings, Transcripts
 from ragged.launch import eager
 

@@ -1,13 +1,16 @@
-"""Reading pronunciation dictionaries: CMUdict's form, and Kaldi's lexicon.txt and lexiconp.txt."""
+"""Reading pronunciation dictionaries: CMUdict's form, Kaldi's lexicon.txt and lexiconp.txt, and MFA's."""
 
 import re
+import unicodedata
 from collections.abc import Iterator
 
 from fsa.core.files import numbered_fields
 from fsa.core.symbols import SymbolTable
+from fsa.words.case import composed
 from fsa.words.tokens import DISAMBIGUATION_MARK
 
 _NUMBER = re.compile(r"[-+]?([0-9]+(\.[0-9]*)?|\.[0-9]+)([eE][-+]?[0-9]+)?")
+_NOISES = ("spn", "sil", "nsn")
 _VARIANT = re.compile(r"(.+)\([0-9]+\)")
 
 
@@ -20,26 +23,38 @@ def dictionary_entries(text: str, tokens: SymbolTable) -> Iterator[tuple[int, st
     seconds = {fields[1] for _, fields in lines if len(fields) > 1}
     numbers = set(filter(_NUMBER.fullmatch, seconds))
     has_probabilities = any(number not in tokens for number in numbers)
+    # Montreal Forced Aligner adds three numbers about silence, which a CTC network has no use for, to some lines.
+    has_silences = has_probabilities and any(_has_four_numbers(fields[1:], tokens) for _, fields in lines)
     for line, (word, *spelling) in lines:
         probability = 1.0
-        if has_probabilities and spelling:
-            if spelling[0] not in numbers:
-                raise ValueError(f"line {line}: other lines have a probability after the word, not {spelling[0]!r}")
+        if has_silences and _has_four_numbers(spelling, tokens):
+            del spelling[1:4]
+        if has_probabilities and spelling and spelling[0] in numbers:
             probability = float(spelling.pop(0))
+        elif has_probabilities and spelling and not (has_silences or spelling[0].lower() in _NOISES):
+            raise ValueError(f"line {line}: other lines have a probability after the word, not {spelling[0]!r}")
+        if len(spelling) == 1 and spelling[0].lower() in _NOISES and not names[spelling[0]]:
+            continue  # Such as `<unk> spn`, for a network that has no class for noise.
         if (variant := _VARIANT.fullmatch(word)) and variant[1] in words:
             word = variant[1]
         yield line, word, [names[name] or name for name in spelling], probability
 
 
+def _has_four_numbers(fields: list[str], tokens: SymbolTable) -> bool:
+    are_numbers = len(fields) > 4 and all(map(_NUMBER.fullmatch, fields[:4]))
+    return are_numbers and not all(field in tokens for field in fields[1:4])
+
+
 class _TokenNames(dict[str, str | None]):
-    """The token that a field means, though it may differ in case or have a stress digit."""
+    """The token that a field means, though it may differ in case or Unicode form, or have a stress digit."""
 
     def __init__(self, tokens: SymbolTable) -> None:
         self._tokens = tokens
 
     def __missing__(self, name: str) -> str | None:
         stems = (name, name[:-1]) if name[-1] in "012" and name[:-1].isalpha() else (name,)
-        forms = (form for stem in stems for form in (stem, stem.lower(), stem.upper()))
+        cases = (form for stem in stems for form in (stem, stem.lower(), stem.upper()))
+        forms = (form for each in cases for form in (each, composed(each), unicodedata.normalize("NFD", each)))
         return self.setdefault(name, next((form for form in forms if form in self._tokens), None))
 
 

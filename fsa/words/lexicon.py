@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import base64
 import copy
 import json
 import math
@@ -20,9 +19,13 @@ from fsa.core.columns import from_columns
 from fsa.core.files import FilePath, naming, read_bytes, read_text
 from fsa.core.fsa import Fsa
 from fsa.core.symbols import SymbolTable
+from fsa.words.alphabet import Alphabet
 from fsa.words.case import WordFinder, folded
 from fsa.words.dictionary import dictionary_entries
-from fsa.words.tokens import DISAMBIGUATION_MARK, WORD_PIECE_MARK, Alphabet, Tokens, as_label, label_names, read_tokens
+from fsa.words.scripts import UNSPACED, is_unspaced
+from fsa.words.token_texts import WORD_PIECE_MARK, as_word
+from fsa.words.tokenizers import SentencePieces, Tokenizer, unpacked_tokenizer
+from fsa.words.tokens import DISAMBIGUATION_MARK, Tokens, as_label, label_names, read_tokens, tokens_and_tokenizer
 from ragged.arguments import checked
 
 Spelling = tuple[int, ...]
@@ -39,7 +42,8 @@ class Lexicon:
     end of each: such a network emits it after every word. Marks such as `#1` at the end of a spelling
     are dropped, since `to_fsa` adds its own.
 
-    `blank` spells nothing. It is a token's name or id, by default `<blk>`, `<blank>` or `<pad>`, or else 0.
+    `blank` spells nothing. It is a token's name or id, or the id after the last. By default it is `<blk>` or `<blank>`.
+    Failing those it is guessed, and decoding and alignment correct the guess by the network's output.
     `silence` is a token that may stand between words, at `silence_cost` nats each time. The attributes
     `blank`, `separator` and `silence` are ids; the last two may be None.
 
@@ -47,6 +51,8 @@ class Lexicon:
     >>> lexicon.spellings("CAB"), lexicon.blank, lexicon.separator
     ([(2, 0, 1)], 4, 3)
     """
+
+    _is_loose = False  # Whether a word may do without its first piece's mark, where a network leaves that out.
 
     @checked
     def __init__(
@@ -62,7 +68,7 @@ class Lexicon:
 
         `tokens` names the network's classes, as for `read_tokens`.
         """
-        self.tokens = read_tokens(tokens)
+        self.tokens, tokenizer = tokens_and_tokenizer(tokens)
         self._alphabet = Alphabet(self.tokens, blank, silence)
         self.blank, self.separator, self.silence = (
             self._alphabet.blank,
@@ -70,7 +76,7 @@ class Lexicon:
             self._alphabet.silence,
         )
         self.silence_cost = checked_cost(silence_cost, "silence_cost")
-        self._model: Any = None  # Of sentencepiece.
+        self._tokenizer: Tokenizer | None = tokenizer if self._alphabet.has_pieces else None
         entries = list(entries)
         for i, entry in enumerate(entries):
             if not (isinstance(entry, (tuple, list)) and len(entry) in (2, 3) and isinstance(entry[0], str)):
@@ -153,13 +159,13 @@ class Lexicon:
         """
         data, tokens = read_bytes(filename), None if tokens is None else read_tokens(tokens)
         with naming(filename):
-            model = _sentencepiece_model(data)
-            pieces = [model.id_to_piece(i) for i in range(len(model))]
+            model = SentencePieces(data)
+            pieces = model.names
             tokens = SymbolTable(dict(enumerate(pieces))) if tokens is None else tokens
             if 2 * (shared := sum(piece in tokens for piece in pieces)) < len(pieces):
                 raise ValueError(f"only {shared} of the model's {len(pieces)} pieces are among the tokens")
         lexicon = Lexicon((), tokens, blank=blank, silence=silence, silence_cost=silence_cost)
-        lexicon._model = model
+        lexicon._tokenizer = model
         return lexicon._spelling(words)
 
     def _spelling(self, words: Iterable[str]) -> Lexicon:
@@ -167,28 +173,55 @@ class Lexicon:
         words = list(words)
         if wrong := [word for word in words if not isinstance(word, str)]:
             raise TypeError(f"words must be strings, but one is {wrong[0]!r}")
-        if words and self._model is None and any(name[0] == WORD_PIECE_MARK != name for name in self._alphabet.letters):
+        if words and self._tokenizer is None and self._needs_tokenizer:
             raise ValueError(
-                "the tokens are word pieces, so words cannot be spelled letter by letter; "
-                "give a lexicon or a sentencepiece model"
+                "the tokens are word pieces, so words cannot be spelled letter by letter; give a lexicon, a "
+                "sentencepiece model or a tokenizer.json, or decode with the language model and no graph"
             )
         lexicon = copy.copy(self)
-        lexicon._list([(word, ids, 0.0) for word in words if (ids := self._by_rule(word))])
+        lexicon._list([(word, ids, 0.0) for word in words for ids in self._by_rule(word)])
         return lexicon
 
-    def _by_rule(self, word: str) -> Spelling | None:
-        if not 0 < len(word) < MAX_SPELLING or is_marker(word):
-            return None
-        for form in self._alphabet.forms(word):
-            ids = self._alphabet.split(form) if self._model is None else self._encoded(form)
-            if ids and len(ids) <= MAX_SPELLING:
-                return ids
-        return None
+    @property
+    def _needs_tokenizer(self) -> bool:
+        """Whether the fewest pieces are often not those that the network learned."""
+        has_long_pieces = any(str(name)[:1] == WORD_PIECE_MARK != name for name in self.tokens._sym2id)
+        return has_long_pieces and not is_unspaced(list(self._alphabet.letters))
 
-    def _encoded(self, text: str) -> Spelling | None:
-        pieces = self._model.encode(text)
-        ids = tuple(self.tokens._sym2id.get(self._model.id_to_piece(piece), self.blank) for piece in pieces)
-        return None if self._model.unk_id() in pieces or self.blank in ids else ids
+    def _by_rule(self, word: str) -> list[Spelling]:
+        if not 0 < len(word) < MAX_SPELLING or is_marker(word):
+            return []
+        for form in self._alphabet.forms(word):
+            found = [self._alphabet.split(form) if self._tokenizer is None else self._encoded(self._tokenizer, form)]
+            if self._may_be_unmarked(word):
+                found.append(self._alphabet.split(form, marked=False))
+            if usable := [ids for ids in found if ids and len(ids) <= MAX_SPELLING]:
+                return usable
+        return []
+
+    def _encoded(self, tokenizer: Tokenizer, text: str) -> Spelling | None:
+        ids = tuple(self.tokens._sym2id.get(piece, self.blank) for piece in tokenizer.pieces(text))
+        return ids if all(map(self._alphabet.texts.__contains__, ids)) else None
+
+    def _may_be_unmarked(self, word: str) -> bool:
+        """In scripts without spaces, and with byte-level pieces, which do not mark a sentence's first word."""
+        return self._is_loose and (self._alphabet.is_byte_level or bool(UNSPACED.match(word)))
+
+    def _loosened(self) -> Lexicon:
+        """For decoding and aligning, where it is unknown whether the network has learned to part words.
+
+        For scripts without spaces, the separator becomes a silence, which may stand between words but need not.
+        """
+        lexicon, end = copy.copy(self), self.separator
+        lexicon._is_loose = self._alphabet.has_pieces
+        if end is not None and self.silence is None and is_unspaced(list(self._alphabet.letters)):
+            lexicon._alphabet = copy.copy(self._alphabet)
+            lexicon.separator = lexicon._alphabet.separator = None
+            lexicon.silence = lexicon._alphabet.silence = end
+            lexicon.silence_cost = 0.0
+            scored = ((word, *pair) for word, listed in self._listed.items() for pair in listed.items())
+            lexicon._list([(word, _without_last(ids, end), score) for word, ids, score in scored])
+        return lexicon
 
     @property
     def words(self) -> list[str]:
@@ -208,12 +241,12 @@ class Lexicon:
         """Whether the tokens are letters or pieces, not phones: most listed words are their tokens, joined."""
         words = [word for word in self._listed if not is_marker(word)]
         sample = words[:: len(words) // 500 + 1]
-        names = {index: name.strip(WORD_PIECE_MARK) for name, index in self._alphabet.letters.items()}
+        texts = self._alphabet.texts
         written = sum(
-            any(folded("".join(names.get(i, "") for i in ids)) == folded(word) for ids in self._listed[word])
+            any(folded(as_word("".join(texts.get(i, "") for i in ids))) == folded(word) for ids in self._listed[word])
             for word in sample
         )
-        return self._model is not None or self._alphabet.has_pieces or not sample or 2 * written > len(sample)
+        return self._tokenizer is not None or self._alphabet.has_pieces or not sample or 2 * written > len(sample)
 
     def _look_up(self, word: str) -> dict[Spelling, float]:
         if word in self._listed:
@@ -224,8 +257,8 @@ class Lexicon:
         """What the network emits for a word, with the separator, and the log-probability of each."""
         if listed := self._look_up(word):
             return listed
-        ids = self._by_rule(word) if self._writes_words else None
-        return {} if ids is None else {ids if self.separator is None else (*ids, self.separator): 0.0}
+        end = () if self.separator is None else (self.separator,)
+        return {ids + end: 0.0 for ids in self._by_rule(word)} if self._writes_words else {}
 
     @checked
     def spellings(self, word: str) -> list[Spelling]:
@@ -234,8 +267,7 @@ class Lexicon:
         Case matters only where the lexicon or the tokens tell it apart. A word that is not listed is spelled by letters
         or pieces, unless the tokens are phones.
         """
-        bare = (ids[:-1] if ids[-1] == self.separator and len(ids) > 1 else ids for ids in self._scored_spellings(word))
-        return list(dict.fromkeys(bare))
+        return list(dict.fromkeys(_without_last(ids, self.separator) for ids in self._scored_spellings(word)))
 
     @checked
     def to_fsa(self, words: SymbolTable, backoff_label: int | None = None) -> Fsa:
@@ -274,10 +306,25 @@ class Lexicon:
 
     def _packed(self) -> str:
         """All but the tokens and the blank, as one string: loading a graph does not look inside it."""
-        model = self._model and base64.b64encode(self._model.serialized_model_proto()).decode()
         entries = [(word, ids, score or 0) for word, listed in self._listed.items() for ids, score in listed.items()]
-        contents = {"silence": self.silence, "silence_cost": self.silence_cost, "model": model, "entries": entries}
+        contents: dict[str, Any] = {"silence": self.silence, "silence_cost": self.silence_cost, "model": None}
+        contents["entries"] = entries
+        if self._tokenizer is not None:
+            contents[self._tokenizer.KEY] = self._tokenizer.packed()
+        if self._is_loose:
+            contents["is_loose"] = True
         return json.dumps(contents, separators=(",", ":"))
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        if "_model" in state:  # Version 1.
+            model = state.pop("_model")
+            state["_tokenizer"] = None if model is None else SentencePieces(model.serialized_model_proto())
+            state["_alphabet"] = Alphabet(state["tokens"], state["blank"], state["silence"])
+        self.__dict__.update(state)
+
+
+def _without_last(ids: Spelling, separator: int | None) -> Spelling:
+    return ids[:-1] if ids[-1] == separator and len(ids) > 1 else ids
 
 
 def is_marker(word: str) -> bool:
@@ -291,19 +338,6 @@ def checked_cost(cost: float, name: str) -> float:
     return float(cost)
 
 
-def _sentencepiece_model(data: bytes) -> Any:
-    try:
-        import sentencepiece
-    except ImportError:
-        raise RuntimeError("reading a sentencepiece model needs `pip install 'ragged-fsa[sentencepiece]'`") from None
-    model = sentencepiece.SentencePieceProcessor()
-    try:
-        model.load_from_serialized_proto(data)
-    except RuntimeError:
-        raise ValueError("this is not a sentencepiece model, or it is damaged") from None
-    return model
-
-
 def unpacked_lexicon(packed: str, tokens: SymbolTable, blank: int) -> Lexicon:
     """The inverse of `Lexicon._packed`."""
     try:
@@ -314,7 +348,7 @@ def unpacked_lexicon(packed: str, tokens: SymbolTable, blank: int) -> Lexicon:
 
 def _unpacked(stored: Any, tokens: SymbolTable, blank: int) -> Lexicon:
     lexicon = Lexicon((), tokens, blank=blank, silence=stored["silence"], silence_cost=stored["silence_cost"])
-    lexicon._model = None if stored["model"] is None else _sentencepiece_model(base64.b64decode(stored["model"]))
+    lexicon._tokenizer, lexicon._is_loose = unpacked_tokenizer(stored), "is_loose" in stored
     entries = [(word, tuple(map(operator.index, ids)), float(score)) for word, ids, score in stored["entries"]]
     usable = set(tokens.ids) - {blank}
     for word, ids, score in entries:

@@ -8,9 +8,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fsa.words.case import CASES
 from fsa.words.lexicon import MAX_SPELLING, Lexicon, Spelling
-from fsa.words.tokens import WORD_PIECE_MARK
+from fsa.words.token_texts import WORD_PIECE_MARK
+from fsa.words.tokenizers import SentencePieces
 
 _NO_SYMBOL = -1
 
@@ -37,34 +37,48 @@ class Spellings(NamedTuple):
 
 def spellings_of(words: Sequence[str], lexicon: Lexicon) -> Spellings:
     """Those that the lexicon lists, or if it lists no words, those by its rule. A word may have none."""
-    if lexicon._listed:
-        found = enumerate(map(lexicon._look_up, words))
-        return Spellings.listing([(i, ids, score) for i, listed in found for ids, score in listed.items()])
     alphabet = lexicon._alphabet
-    forms = list(map(CASES[alphabet.case], words))
+    if lexicon._listed or alphabet.are_phones:
+        found = enumerate(map(lexicon._look_up if lexicon._listed else lexicon._scored_spellings, words))
+        return Spellings.listing([(i, ids, score) for i, listed in found for ids, score in listed.items()])
+    in_case, is_plain = getattr(str, alphabet.case) if alphabet.case else str, not alphabet.is_turkish
+    forms = [in_case(word) if is_plain and word.isascii() else alphabet.forms(word)[0] for word in words]
     spelled = _by_rule(forms, np.arange(len(words), dtype=np.int32), lexicon)
-    for other_case in () if alphabet.case else (str.lower, str.upper):
-        rest = np.setdiff1d(np.arange(len(words), dtype=np.int32), spelled.words)
-        spelled = spelled.joined(_by_rule([other_case(words[i]) for i in rest.tolist()], rest, lexicon))
+    rest = {i: alphabet.forms(words[i])[1:] for i in np.setdiff1d(np.arange(len(words)), spelled.words).tolist()}
+    while rest := {i: others for i, others in rest.items() if others}:
+        more = _by_rule([others.pop(0) for others in rest.values()], np.array(list(rest), np.int32), lexicon)
+        spelled, done = spelled.joined(more), set(more.words.tolist())
+        rest = {i: others for i, others in rest.items() if i not in done}
     return spelled
 
 
 def _by_rule(forms: list[str], positions: np.ndarray, lexicon: Lexicon) -> Spellings:
-    letters, pieces = lexicon._alphabet.letters, []
-    if (model := lexicon._model) is not None:
-        encoded = model.encode(forms, num_threads=1) if forms else []
+    alphabet = lexicon._alphabet
+    may_be_unmarked = alphabet.is_byte_level or (alphabet.has_pieces and not "".join(forms).isascii())
+    unmarked = [i for i, form in enumerate(forms) if lexicon._may_be_unmarked(form)] if may_be_unmarked else []
+    pieces = []
+    if isinstance(tokenizer := lexicon._tokenizer, SentencePieces):
+        ids = (lexicon.tokens._sym2id.get(name, lexicon.blank) for name in tokenizer.names)
+        table = {code: token for code, token in enumerate(ids) if token in alphabet.texts}
+        encoded = tokenizer.model.encode(forms, num_threads=1) if forms else []
+        code_of = {token: code for code, token in table.items()}
+        encoded += [
+            [code_of.get(each, len(tokenizer.names)) for each in alphabet.split(forms[i], False) or ()]
+            for i in unmarked
+        ]
         sizes, codes = np.fromiter(map(len, encoded), np.int32), np.fromiter(chain.from_iterable(encoded), np.int32)
-        ids = {code: lexicon.tokens._sym2id.get(model.id_to_piece(code), lexicon.blank) for code in range(len(model))}
-        table = {code: token for code, token in ids.items() if token != lexicon.blank and code != model.unk_id()}
     else:
-        if lexicon._alphabet.has_pieces:
-            forms = [WORD_PIECE_MARK + form for form in forms]
-            pieces = [(list(map(ord, name)), token) for name, token in letters.items()]
+        if not alphabet.characters.issuperset("".join(forms)):
+            forms = [form if form.isascii() else alphabet.encoded(form) for form in forms]
+        if alphabet.has_pieces:
+            forms = [WORD_PIECE_MARK + form for form in forms] + [forms[i] for i in unmarked]
+            pieces = [(list(map(ord, text)), token) for text, token in alphabet.letters.items()]
             table = {code: code for codes, _ in pieces for code in codes}
         else:
-            table = {ord(name): token for name, token in letters.items() if len(name) == 1}
+            table = {ord(text): token for text, token in alphabet.letters.items() if len(text) == 1}
         sizes = np.fromiter(map(len, forms), np.int32)
         codes = np.frombuffer("".join(forms).encode("utf-32-le", "surrogatepass"), "<i4")
+    positions = np.concatenate([positions, positions[unmarked]])
     symbols = _looked_up(codes, table)
     is_spelled = (sizes > 0) & (sizes < MAX_SPELLING)
     is_spelled[np.searchsorted(sizes.cumsum(), np.flatnonzero(symbols == _NO_SYMBOL), side="right")] = False

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from fsa.words.case import WordFinder
 from fsa.words.lexicon import Lexicon, is_marker
 from fsa.words.ngrams.model import IMPOSSIBLE, NgramModel
-from fsa.words.tokens import WORD_ENDS, WORD_PIECE_MARK
+from fsa.words.token_texts import WORD_ENDS, WORD_PIECE_MARK
 
 _NEMO_OFFSET = 100  # NeMo writes token i as the character 100 + i.
 _SEPARATORS = (*WORD_ENDS, WORD_PIECE_MARK, "<sp>", "_", "#")
@@ -29,6 +29,16 @@ def token_words(lm: NgramModel, lexicon: Lexicon, unit: str | None) -> dict[int,
         examples = ", ".join([repr(word) for word in vocabulary if not is_marker(word)][:3])
         raise ValueError(f"the language model is not over these tokens: its words are such as {examples}")
     return found
+
+
+def check_is_not_over_tokens(lm: NgramModel, lexicon: Lexicon) -> None:
+    """A graph would take each of its tokens for a word. One that only has their ids is left to pass as words."""
+    reading = None if lexicon._listed else token_words(lm, lexicon, None)
+    if reading is not None and reading == _readings(lm, lexicon)[0]:
+        raise ValueError(
+            "the language model is over tokens, but a graph needs one over words; "
+            "decode with it directly, by `fsa decode --lm` or Decoder.from_lm"
+        )
 
 
 def missing_score(lm: NgramModel, token_words: dict[int, int]) -> float:
@@ -64,4 +74,5 @@ def _names_tokens(reading: dict[int, int], lexicon: Lexicon) -> bool:
     """A model of single letters is over words, as for Chinese, unless it has the marks that show where words part."""
     if lexicon._listed and not lexicon._writes_words:
         return 2 * len(reading) > len(lexicon._alphabet.letters)
-    return lexicon.separator in reading or any(WORD_PIECE_MARK in str(lexicon.tokens[token]) for token in reading)
+    marks = (WORD_PIECE_MARK, "##", "\u0120") if lexicon._alphabet.has_pieces else ()
+    return lexicon.separator in reading or any(str(lexicon.tokens[token]).startswith(marks) for token in reading)

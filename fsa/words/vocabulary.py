@@ -5,16 +5,18 @@ from __future__ import annotations
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from itertools import repeat
 from typing import Any
 
 from fsa.core.symbols import SymbolTable
-from fsa.words.case import CASES
-from fsa.words.tokens import DISAMBIGUATION_MARK, WORD_PIECE_MARK
+from fsa.words.case import is_turkish, recased
+from fsa.words.scripts import UNSPACED, characters, is_run
+from fsa.words.token_texts import PARTIAL_BYTE, as_word, token_texts
+from fsa.words.tokens import DISAMBIGUATION_MARK
 from ragged.indexes import MAX_ELEMENTS
 
 UNKNOWN_COST, UNKNOWN_TOKEN_COST = 3.0, 2.5
 NO_WORD = -2  # The `unknown_word` of a closed vocabulary.
+_BETWEEN = "\n"  # Words are turned into text all at once.
 
 
 @dataclass(frozen=True, eq=False)
@@ -33,6 +35,7 @@ class Vocabulary:
     first_piece: int = MAX_ELEMENTS
     unknown_costs: tuple[float, float] = (0.0, 0.0)  # Of spelling a word, and each of its tokens.
     case: str | None = None  # That of the words, which spelled ones take too.
+    guesses_blank: bool = False  # If so, a network's output may overrule it.
 
     @property
     def is_open(self) -> bool:
@@ -96,10 +99,30 @@ class Vocabulary:
         names = self.tokens._id2sym
         return 1 + max(self.blank, *(token for token in names if not DISAMBIGUATION_MARK.fullmatch(str(names[token]))))
 
+    @cached_property
+    def texts(self) -> dict[int, str]:
+        """What each token writes, as `token_texts` has it."""
+        return token_texts({token: str(name) for token, name in self.tokens._id2sym.items()}, self.blank)
+
+    @cached_property
+    def _is_turkish(self) -> bool:
+        return is_turkish(self.texts.values())
+
+    @cached_property
+    def has_unspaced_script(self) -> bool:
+        return bool(UNSPACED.search(text := "".join(self.texts.values())) or PARTIAL_BYTE.search(text))
+
     def spelled(self, tokens: Sequence[int], starts: Iterable[int], ends: Iterable[int]) -> list[str]:
         """The word that each slice of the tokens makes. A lone word-piece mark makes the empty string."""
-        parts = map(self.token_names(tokens).__getitem__, map(slice, starts, ends))
-        return list(map(CASES[self.case], map(str.replace, map("".join, parts), repeat(WORD_PIECE_MARK), repeat(""))))
+        texts = list(map(self.texts.get, tokens, self.token_names(tokens)))
+        words = list(map("".join, map(texts.__getitem__, map(slice, starts, ends))))
+        together = recased(as_word(_BETWEEN.join(words)), self.case, self._is_turkish).split(_BETWEEN)
+        return together if len(together) == len(words) else [recased(as_word(word), self.case) for word in words]
+
+    def cut(self, words: Sequence[str]) -> list[list[str]]:
+        """Each word, or its characters if it is a run of text that no language model has parted."""
+        may_cut = self.unknown_word == 1 and self.has_unspaced_script
+        return [characters(word) if may_cut and is_run(word, len(words) == 1) else [word] for word in words]
 
     def read(self, labels: Iterable[int], pieces: list[int]) -> list[str]:
         """The words of some labels. `pieces` holds the tokens of an unfinished word, before and after."""

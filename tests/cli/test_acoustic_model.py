@@ -69,3 +69,43 @@ def test_a_graph_must_have_the_models_tokens(tmp_path, capsys, tokens, complaint
     soundfile.write(tmp_path / "a.wav", np.zeros(8000), 8000)
     status = main(["transcribe", "--model", folder, "--graph", str(tmp_path / "g"), str(tmp_path / "a.wav")])
     assert (status, complaint in capsys.readouterr().err) == (bool(complaint), True)
+
+
+def transcribed(tmp_path, capsys, folder, samples, *options):
+    soundfile.write(tmp_path / "u.wav", samples, 16000, subtype="FLOAT")
+    assert main(["transcribe", "--model", folder, str(tmp_path / "u.wav"), *options]) == 0
+    out, err = capsys.readouterr()
+    return out.split()[1:], err
+
+
+def noise():
+    return np.random.default_rng(0).uniform(-0.3, 0.3, 8000).astype(np.float32)
+
+
+def test_the_blank_is_the_given_one_or_else_the_configured_one(tmp_path):
+    folder = saved(tmp_path, listing(tmp_path, ["<s>", "<pad>", "|", "a", "_"]))
+    config = json.loads((tmp_path / "config.json").read_text())
+    (tmp_path / "config.json").write_text(json.dumps(config | {"blank_token_id": 0}))
+    assert [AcousticModel(folder, torch.device("cpu"), blank=blank).blank for blank in (None, "_")] == [0, 4]
+
+
+def test_a_phoneme_model_gives_the_phones_that_its_tokenizer_does(tmp_path, capsys):
+    listing(tmp_path, ["<pad>", "<s>", "</s>", "<unk>", *"tʃaɪkmnə"])
+    tokenizer = transformers.Wav2Vec2PhonemeCTCTokenizer(str(tmp_path / "vocab.json"), do_phonemize=False)
+    torch.manual_seed(0)
+    folder = saved(tmp_path, tokenizer)
+    words, _ = transcribed(tmp_path, capsys, folder, noise())
+    best = AcousticModel(folder, torch.device("cpu")).log_probs(tmp_path / "u.wav").argmax(1).tolist()
+    assert words == [phone for phone in tokenizer.decode(best).split() if phone[0] != "<"] and len(words) > 1
+
+
+def test_channels_that_would_cancel_are_heard(tmp_path, capsys):
+    torch.manual_seed(0)
+    folder = saved(tmp_path, listing(tmp_path, ["<pad>", "|", *"abcdef"]))
+    words, err = transcribed(tmp_path, capsys, folder, np.stack([noise(), -noise()], 1))
+    assert "cancel" in err
+    assert (
+        words
+        == transcribed(tmp_path, capsys, folder, noise())[0]
+        != transcribed(tmp_path, capsys, folder, 0 * noise())[0]
+    )

@@ -7,7 +7,7 @@ import pytest
 
 import fsa
 from fsa.cli.main import main
-from fsa.cli.written_words import spoken_parts
+from fsa.words.written import spoken_parts
 
 NAMES = "_abc|'"
 TOKENS = "".join(f"{name} {i}\n" for i, name in enumerate(NAMES))
@@ -68,13 +68,13 @@ def test_only_punctuation_that_the_tokens_lack_is_unspoken(word, parts):
 
 
 def test_bad_utterances_are_reported_and_skipped(capsys):
-    Path("text").write_text("digits a 42\nshort abc\nnan a\ngood a\n")
+    Path("text").write_text("unknown a zoo\nshort abc\nnan a\ngood a\n")
     frames = said("a_")
-    np.savez("speech.npz", digits=frames, short=frames, nan=frames * math.nan, good=frames, unlisted=frames)
+    np.savez("speech.npz", unknown=frames, short=frames, nan=frames * math.nan, good=frames, unlisted=frames)
     assert main(ALIGN.split()) == 1
     out, err = capsys.readouterr()
     assert out == "good 1 0.000 0.020 a 0.900\n"
-    causes = ["digits: the lexicon cannot spell '42'", "short: the transcript needs", "nan holds NaN", "for unlisted"]
+    causes = ["unknown: the lexicon cannot spell 'zoo'", "short: the transcript needs", "nan holds NaN", "for unlisted"]
     assert [cause in err for cause in causes] == [True] * 4
 
 

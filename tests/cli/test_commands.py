@@ -85,7 +85,7 @@ def test_decode_takes_icefalls_graph_with_its_two_tables(folder, capsys):
         ("decode --tokens tokens.txt --lm lm.arpa -o lm.arpa speech.npz", "overwrite an input"),
         ("decode --tokens tokens.txt --lm lm.arpa --words text speech.npz", "give --lexicon"),
         ("decode --tokens tokens.txt --lm-unit tokens speech.npz", "--lm-unit has no effect with no --lm"),
-        ("decode --graph graph.pt --blank 1 speech.npz", "--blank has no effect with --graph"),
+        ("decode --graph graph.pt --blank 1 speech.npz", "compile it again with that blank"),
         ("decode --graph graph.pt --closed-vocabulary speech.npz", "--closed-vocabulary has no effect with --graph"),
     ],
 )

@@ -60,7 +60,12 @@ def test_a_vocab_json_gives_tokens_of_which_special_ones_spell_nothing(tmp_path)
 
 @pytest.mark.parametrize(
     ("text", "cause"),
-    [('{"eng": {"a": 0}}', "'eng' has"), ('{"a": 1, "b": 1}', "both"), ('{"a": 1,\n', "line 2"), ("", "at least one")],
+    [
+        ('{"eng": {"a": 0}, "swh": {}}', "2 languages"),
+        ('{"a": 1, "b": 1}', "both"),
+        ('{"a": 1,\n', "line 2"),
+        ("", "at least one"),
+    ],
 )
 def test_bad_tokens_name_the_file_and_the_cause(tmp_path, text, cause):
     with pytest.raises(ValueError, match=f"file: .*{cause}"):

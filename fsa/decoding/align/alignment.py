@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 from itertools import accumulate
 from typing import Any, NamedTuple
@@ -10,11 +10,13 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from fsa.core.dense import Lengths, NetworkOutput, as_dense
+from fsa.core.dense import DenseFsaVec, Lengths, NetworkOutput, as_dense
 from fsa.core.emissions import check_emissions
 from fsa.decoding.align.best_path import best_paths
 from fsa.decoding.align.nodes import TranscriptNodes, fewest_frames
+from fsa.decoding.align.written_spans import written_spans
 from fsa.decoding.spans import Span, sent_by_value, token_runs
+from fsa.words.blank import BlankCheck, ClassOrder
 from fsa.words.lexicon import Lexicon
 from fsa.words.transcripts import (
     BETWEEN_WORDS,
@@ -26,6 +28,7 @@ from fsa.words.transcripts import (
     UnknownWord,
     listed_transcripts,
 )
+from fsa.words.written import Written, WrittenReader
 from ragged import RaggedTensor
 from ragged.indexes import empty_ints, first_true, ranges, splits_from_sizes
 from ragged.launch import eager
@@ -71,8 +74,9 @@ def align(
 
     `log_probs` is a padded [utterance][frame][class] tensor with its `lengths`, or any other form of a network's
     output with None. It may hold logits, with a warning. `transcripts` are as for `numerator_graphs`: token ids or,
-    given a `lexicon`, words, with alternatives and wildcards. `blank` defaults to the lexicon's, or else 0. A span's
-    confidence is the mean probability of the path's token over the frames that read one of its tokens.
+    given a `lexicon`, words, with alternatives and wildcards. Words may be as people write them, with punctuation,
+    digits and notes in brackets. `blank` defaults to the lexicon's, or else 0. A span's confidence
+    is the mean probability of the path's token over the frames that read one of its tokens.
 
     The path is proved to be the best for up to 30,000 frames, and at any length if `exact`. Otherwise
     checks in linear time stand in for the proof where they pass; docs/alignment.md says what they ensure.
@@ -91,6 +95,13 @@ def align(
     if not transcripts:
         return []
     check_emissions(dense, "log_probs")
+    order: ClassOrder | None = None
+    written: list[Written | None] = [None] * len(transcripts)
+    if lexicon is not None:
+        lexicon = lexicon._loosened()
+        dense, order, blank = _in_lexicon_order(dense, lexicon, blank)
+        written = list(map(WrittenReader(lexicon).read, transcripts))
+        transcripts = [given if each is None else each.items for given, each in zip(transcripts, written)]
     rows = dense._log_probs.detach().flatten(0, 1).contiguous()  # [row][class]
     blank = _checked_blank(blank, lexicon, rows.shape[1])
     parsed = _read(transcripts, lexicon, blank, rows.shape[1])
@@ -110,11 +121,35 @@ def align(
             nodes.add(transcript.places)
             usable.append(_Utterance(i, first, length, transcript.words))
     results = _aligned(rows, tops, nodes, usable, lexicon, exact) if usable else {}
+    if lexicon is not None:
+        results = {i: _as_given(result, order, written[i], lexicon) for i, result in results.items()}
     no_path = "every path through the transcript has a probability of zero"
     return [
         results.get(i) or Alignment(-math.inf, empty_ints(0, rows.device), [], [], errors.get(i, no_path))
         for i in range(len(parsed))
     ]
+
+
+def _in_lexicon_order(
+    dense: DenseFsaVec, lexicon: Lexicon, blank: int | None
+) -> tuple[DenseFsaVec, ClassOrder | None, int | None]:
+    """Where the lexicon has only guessed its blank, the output or `blank` may overrule it."""
+    is_guess = lexicon._alphabet.guesses_blank
+    check = BlankCheck(lexicon.tokens, lexicon.blank, is_guess)
+    if is_guess and blank is not None and blank >= 0 and check.is_spare(blank) and check.is_spare(lexicon.blank):
+        check, blank = BlankCheck(lexicon.tokens, lexicon.blank, is_guess, blank), None
+    return *check.applied(dense), blank
+
+
+def _as_given(result: Alignment, order: ClassOrder | None, written: Written | None, lexicon: Lexicon) -> Alignment:
+    """With the network's own classes, and the words as they were written."""
+    if order is not None:
+        result = replace(result, labels=result.labels.new_tensor(order)[result.labels])
+    if written is None:
+        return result
+    ids, pauses = lexicon.tokens._sym2id, (lexicon.separator, lexicon.silence)
+    heard = [token for token in result.tokens if ids.get(token.text, lexicon.blank) not in pauses]
+    return replace(result, words=written_spans(written, result.words, heard, len(result.labels)))
 
 
 def _checked_blank(blank: int | None, lexicon: Lexicon | None, num_classes: int) -> int:
@@ -184,7 +219,7 @@ def _aligned(
     bounds = torch.searchsorted(starts, splits.long()).tolist()
     runs = [column.tolist() for column in (run_nodes, starts, ends, masses)]
 
-    name_of = cache(str if lexicon is None else lambda token: str(lexicon.tokens[token]))
+    name_of = cache(str if lexicon is None else lambda token: str(lexicon.tokens._id2sym.get(token, token)))
     results = {}
     for i, (utterance, offset) in enumerate(zip(usable, accumulate(lengths, initial=0))):
         if found[i]:
