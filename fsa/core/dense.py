@@ -6,7 +6,7 @@ import copy
 import math
 from collections.abc import Sequence
 from functools import cached_property
-from itertools import accumulate
+from itertools import accumulate, repeat
 from typing import Any, cast
 
 import numpy as np
@@ -240,7 +240,7 @@ def from_padded(
     count, frames, _ = log_probs.shape
     hint = f" frames; {name} must be [utterance][frame][class], and not transposed"
     most = frames + overrun if frames else 0
-    durations = [min(length, frames) for length in listed_lengths(lengths, count, lengths_name, most, hint)]
+    durations = list(map(min, listed_lengths(lengths, count, lengths_name, most, hint), repeat(frames)))
     return with_segments(log_probs, [i * frames for i in range(count)], durations)
 
 
