@@ -66,6 +66,8 @@ def speller_of(lexicon: Lexicon, is_open: bool, num_words: int, costs: tuple[flo
     """With no words, every sequence of tokens has a path."""
     alphabet, is_greedy = lexicon._alphabet, num_words == 0
     texts = alphabet.texts if is_open else {}
+    if 10 * sum(text.endswith(("@@", "</w>")) for text in texts.values()) > len(texts):
+        raise ValueError("the tokens mark the ends of words, with @@ or </w>, so they need a lexicon")
     first = later = list(texts)
     # Among the words of a model, the Latin letters of a Chinese network must be free to begin one.
     marks_starts = alphabet.has_pieces or alphabet.are_phones or (is_greedy and bool(alphabet.standalone))

@@ -11,6 +11,7 @@ from fsa.words.tokens import DISAMBIGUATION_MARK
 
 _NUMBER = re.compile(r"[-+]?([0-9]+(\.[0-9]*)?|\.[0-9]+)([eE][-+]?[0-9]+)?")
 _NOISES = ("spn", "sil", "nsn")
+_JOINED = re.compile(r"[^,;]+[,;].*[^,;]")
 _VARIANT = re.compile(r"(.+)\([0-9]+\)")
 
 
@@ -19,6 +20,8 @@ def dictionary_entries(text: str, tokens: SymbolTable) -> Iterator[tuple[int, st
     names = _TokenNames(tokens)
     lines = [(line, entry) for line, fields in numbered_fields(text) if (entry := _uncommented(fields, names))]
     words = {fields[0] for _, fields in lines}
+    if len(words) > 1 and all(_JOINED.fullmatch(word) and names[re.split("[,;]", word)[-1]] for word in words):
+        raise ValueError(f"line {lines[0][0]}: put spaces or tabs between the fields, not commas or semicolons")
     # Digits can be tokens, so a column of numbers holds probabilities only if one of them is no token.
     seconds = {fields[1] for _, fields in lines if len(fields) > 1}
     numbers = set(filter(_NUMBER.fullmatch, seconds))

@@ -17,6 +17,7 @@ _NEEDS_NO_SPACE = re.compile(f"[{_SYLLABIC}{_WIDE_PUNCTUATION}]")
 _HOLDS_NEXT = "\u0e40\u0e41\u0e42\u0e43\u0e44\u0ec0\u0ec1\u0ec2\u0ec3\u0ec4\u1039\u17d2"  # Vowels, and stacking signs.
 _HOLDS_LAST = "\u0e30\u0e32\u0e33\u0e45\u0e46\u0eb0\u0eb2\u0eb3\u0ec6"
 _LONGEST_WORD, _LONGEST_PHRASE = 8, 40  # In syllables, and in letters.
+_MEAN_WORD = 4.5  # In syllables. No vocabulary reaches it.
 
 
 def characters(text: str) -> list[str]:
@@ -55,6 +56,12 @@ def is_run(text: str, is_alone: bool) -> bool:
 def is_unspaced(texts: Sequence[str]) -> bool:
     """Whether two, and a third, are in these scripts. A network for Thai may also have every Latin letter."""
     return 3 * sum(1 for text in texts if UNSPACED.search(text)) >= max(len(texts), 4)
+
+
+def are_uncut(fields: Sequence[str]) -> bool:
+    """Whether the different fields of a text are sentences, by their mean length, rather than words."""
+    sizes = [len(SYLLABLE.findall(field)) or len(field) / 4 for field in fields if UNSPACED.search(field)]
+    return 2 * len(sizes) > len(fields) and sum(sizes) > _MEAN_WORD * len(sizes)
 
 
 def gap_between(before: str, after: str) -> str:

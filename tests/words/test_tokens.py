@@ -121,6 +121,19 @@ def test_a_broken_character_is_replaced_and_a_maltese_letter_is_no_space():
     assert greedy(letters, heard(letters, "ĠU|U")).words == ["ĠU", "U"]
 
 
+def test_pieces_that_mark_the_ends_of_words_need_a_lexicon():
+    names = ["<blk>", "ca@@", "t", "a"]
+    with pytest.raises(ValueError, match="need a lexicon"):
+        fsa.compile_hlg(names)
+    graph = fsa.compile_hlg(names, lexicon=fsa.Lexicon([("cat", ["ca@@", "t"]), ("a", ["a"])], names))
+    assert fsa.Decoder(graph)([heard(names, ["a", "ca@@", "t"])])[0].text == "a cat"
+
+
+def test_a_dictionary_with_commas_is_refused(tmp_path):
+    with pytest.raises(ValueError, match="line 1: put spaces"):
+        fsa.Lexicon.from_file(written(tmp_path, "at,0.5,a t\nta,1.0,t a"), NAMES)
+
+
 def test_phones_stay_apart():
     names, said = ["<pad>", "t", "ʃ", "tʃ", "aɪ"], ["t", "ʃ", "tʃ", "aɪ"]
     frames = heard(names, said)

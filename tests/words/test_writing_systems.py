@@ -87,6 +87,12 @@ def test_with_no_model_chinese_comes_as_characters_with_their_times(separator):
     assert aligned(tokens, frames, "今天天气") == expected
 
 
+def test_text_without_spaces_trains_a_model_of_characters():
+    tokens, lm = ["<pad>", "|", *CHINESE], model_of("今天天气很好", "我们今天很好")
+    frames = heard(tokens, ["天", {"汽": 15, "气": 14.5}, "很", "好"])
+    assert [decoder([frames])[0].text for decoder in decoders(tokens, lm)] == ["天气很好"] * 2
+
+
 def test_words_that_a_chinese_network_parts_stay_words():
     tokens = ["<pad>", "|", *CHINESE]
     assert greedy(tokens, heard(tokens, "今天|天气|好")).text == "今天 天气 好"

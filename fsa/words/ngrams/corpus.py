@@ -9,6 +9,7 @@ from itertools import islice
 from fsa.core.files import FilePath, NoSuchFile, naming, opened, split_words
 from fsa.words.lexicon import Lexicon
 from fsa.words.ngrams.model import SENTENCE_END, SENTENCE_START, UNKNOWN, Sentences
+from fsa.words.scripts import are_uncut, characters
 from ragged import _native
 
 Text = FilePath | Sentences
@@ -53,6 +54,8 @@ def _read(
         raise ValueError("it has no sentences")
     fields = corpus.vocabulary[len(MARKS) :]
     rows = [split_words(field, is_word) for field in fields]
+    if lexicon is None and not "".join(fields).isascii() and are_uncut(fields):
+        rows = [[unit for word in row for unit in ([word] if is_word(word) else characters(word))] for row in rows]
     if lexicon is None and all(row == [field] for row, field in zip(rows, fields)):
         return corpus.vocabulary
     if lexicon is not None:
