@@ -1,6 +1,7 @@
 """A back-off language model as an automaton."""
 
 import warnings
+from collections.abc import Callable
 from pathlib import Path
 
 import torch
@@ -62,16 +63,19 @@ def grammar_fsa(lm: NgramModel, words: SymbolTable, backoff_label: int = 0) -> F
     """
     if not 0 <= backoff_label <= MAX_ELEMENTS:
         raise ValueError(f"backoff_label must be a label, 0 or more, not {backoff_label}")
-    return _grammar(lm, words, backoff_label, lm.order)
+    return _grammar(lm, words, backoff_label, lm.order, lambda _: None)
 
 
-def _grammar(lm: NgramModel, words: SymbolTable, backoff_label: int, max_order: int) -> Fsa:
+def _grammar(
+    lm: NgramModel, words: SymbolTable, backoff_label: int, max_order: int, advance: Callable[[float], object]
+) -> Fsa:
     ends_anywhere = SENTENCE_END not in lm.vocabulary
     special = {SENTENCE_START: 0, SENTENCE_END: -1}
     ids = [special[word] if word in special else words._sym2id.get(word, 0) for word in lm.vocabulary]
     label_of = torch.tensor(ids, dtype=torch.int32, device="cpu")
     is_start = torch.tensor([word == SENTENCE_START for word in lm.vocabulary], device="cpu")
     tree = _Tree(lm, (label_of != 0) | is_start, max_order)
+    advance(0.4)
 
     ngrams, unigrams = torch.cat(tree.by_order[1:]), tree.by_order[1]
     start = torch.cat([unigrams[is_start[tree.words[unigrams]]], tree.by_order[0]])[:1]
@@ -84,6 +88,7 @@ def _grammar(lm: NgramModel, words: SymbolTable, backoff_label: int, max_order: 
     state_of = inverse(torch.cat([start, histories[histories != start]]), len(is_state))
     final_state = len(histories)
     landings, paid = tree.landings(is_state)
+    advance(0.2)
 
     ngrams, histories = ngrams[label_of[tree.words[ngrams]] != 0], histories[1:]
     labels, shorter = label_of[tree.words[ngrams]], tree.suffixes[histories]
@@ -98,6 +103,7 @@ def _grammar(lm: NgramModel, words: SymbolTable, backoff_label: int, max_order: 
         labels=torch.cat([labels, torch.full_like(histories, backoff_label), torch.full_like(free_ends, -1)]),
         per_arc={"scores": torch.cat([*scores, paid.new_zeros(len(free_ends))])},
     )
+    advance(0.3)
     grammar.labels_sym = words
     return arc_sort(grammar)
 
@@ -127,8 +133,8 @@ def save_grammar(
     _check_shared_words(lm, words)
     backoff_label = words[disambig_symbol]
     with fraction_bar("writing", progress) as bar:
-        grammar = _grammar(lm, words, backoff_label, max_order)
-        bar.update(0.5)
+        grammar = _grammar(lm, words, backoff_label, max_order, lambda share: bar.update(0.7 * share))
+        bar.update(0.07)
         del grammar.labels_sym
         grammar.aux_labels = grammar.labels.masked_fill(grammar.labels == backoff_label, 0)
         if Path(path).suffix.lower() == ".fst":
@@ -139,7 +145,7 @@ def save_grammar(
         with compressed_write(path) as file:
             for *fields, scores in zip(*(column.split(_LINES_IN_A_BLOCK) for column in columns)):
                 file.write(_native.transducer_lines(torch.stack(fields, 1).numpy(), (-scores).numpy()))
-                bar.update(0.5 * len(scores) / grammar.num_arcs)
+                bar.update(0.3 * len(scores) / grammar.num_arcs)
 
 
 def _check_shared_words(lm: NgramModel, words: SymbolTable) -> None:
