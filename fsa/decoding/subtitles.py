@@ -61,7 +61,9 @@ def _lines(words: Sequence[Span]) -> list[str]:
     parts = [part for word in words for part in word.text.split()]
     if width(text := written_out(parts)) <= _LINE_WIDTH:
         return [text]
-    if len(parts) == 1 and len(parts := characters(text)) == 1:
-        return [text]
-    halves = ([written_out(parts[:i]), written_out(parts[i:])] for i in range(1, len(parts)))
-    return min(halves, key=lambda lines: max(map(width, lines)))
+    parts = characters(text) if len(parts) == 1 else parts
+    halves, end = [], 0
+    for part in parts[:-1]:
+        end = text.index(part, end) + len(part)
+        halves.append([text[:end], text[end:].lstrip()])
+    return min(halves, key=lambda lines: max(map(width, lines)), default=[text])

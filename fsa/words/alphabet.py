@@ -62,6 +62,10 @@ class Alphabet:
     def has_bytes(self) -> bool:
         return any(map(PARTIAL_BYTE.match, self.characters))
 
+    @property
+    def may_be_unspaced(self) -> bool:
+        return self.has_bytes or any(map(UNSPACED.match, self.characters))
+
     @cached_property
     def standalone(self) -> set[int]:
         """Tokens that begin a word with no mark: phones, and Chinese characters where nothing else parts them."""

@@ -101,7 +101,8 @@ class Lexicon:
         end = self.separator
         if end is not None and not any(end in ids and len(ids) > 1 for _, ids, _ in entries):
             entries = [(word, ids if ids == (end,) else (*ids, end), score) for word, ids, score in entries]
-        self.__dict__.pop("_finder", None)
+        for cached in ("_finder", "_loose_copy"):
+            self.__dict__.pop(cached, None)
         self._listed: dict[str, dict[Spelling, float]] = {}  # With separators, and log-probabilities.
         for word, ids, score in entries:
             scores = self._listed.setdefault(word, {})
@@ -212,9 +213,17 @@ class Lexicon:
 
         For scripts without spaces, the separator becomes a silence, which may stand between words but need not.
         """
-        lexicon, end = copy.copy(self), self.separator
-        lexicon._is_loose = self._alphabet.has_pieces
-        if end is not None and self.silence is None and is_unspaced(list(self._alphabet.letters)):
+        return self._loose_copy or self
+
+    @cached_property
+    def _loose_copy(self) -> Lexicon | None:
+        end, alphabet = self.separator, self._alphabet
+        frees_separator = end is not None and self.silence is None and is_unspaced(list(alphabet.letters))
+        if not (frees_separator or alphabet.is_byte_level or (alphabet.has_pieces and alphabet.may_be_unspaced)):
+            return None
+        lexicon = copy.copy(self)
+        lexicon._is_loose = alphabet.has_pieces
+        if frees_separator:
             lexicon._alphabet = copy.copy(self._alphabet)
             lexicon.separator = lexicon._alphabet.separator = None
             lexicon.silence = lexicon._alphabet.silence = end

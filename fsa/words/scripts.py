@@ -3,6 +3,7 @@
 import re
 import unicodedata
 from collections.abc import Sequence
+from functools import cache
 from itertools import pairwise
 
 # In these a character is a syllable or a word. In the others it is a letter.
@@ -66,6 +67,8 @@ def are_uncut(fields: Sequence[str]) -> bool:
 
 def gap_between(before: str, after: str) -> str:
     """What a reader expects between two words: a space, or nothing."""
+    if before.isascii():
+        return " "
     end, start = before.rstrip("\u201d\u2019")[-1:], after.lstrip("\u201c\u2018")[:1]
     if _NEEDS_NO_SPACE.match(end) and _NEEDS_NO_SPACE.match(start):
         return ""
@@ -88,7 +91,10 @@ def joined(words: Sequence[str]) -> str:
 
 def width(text: str) -> int:
     """In columns: two for a Chinese character, and none for a combining mark."""
-    if text.isascii():
-        return len(text)
-    visible = (character for character in text if unicodedata.category(character) not in ("Mn", "Me", "Cf"))
-    return sum(1 + (unicodedata.east_asian_width(character) in "WF") for character in visible)
+    return len(text) if text.isascii() else sum(map(_columns, text))
+
+
+@cache
+def _columns(character: str) -> int:
+    is_visible = unicodedata.category(character) not in ("Mn", "Me", "Cf")
+    return is_visible * (1 + (unicodedata.east_asian_width(character) in "WF"))

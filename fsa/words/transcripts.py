@@ -34,6 +34,10 @@ class Wildcard:
     """A place for any tokens, or none."""
 
 
+class Unspelled(Wildcard):
+    """A place for a written word that nothing spells. It is also the item that asks for one, in alignment."""
+
+
 Place = Slot | Alternatives | Wildcard
 
 
@@ -117,7 +121,7 @@ class TranscriptReader:
     def _may_be_empty(self, item: Any) -> bool:
         if _is_set(item):
             return any(all(map(self._may_be_empty, self._items_in(choice))) for choice in item)
-        return item is ...
+        return item is ... or isinstance(item, Unspelled)
 
     def _places(self, items: Sequence[Any], may_end: bool, words: list[str], name: str) -> list[Place]:
         """`may_end` says whether the speech may stop after these items. Their words are added to `words`."""
@@ -130,8 +134,8 @@ class TranscriptReader:
                 places.append(self._token_slot(group, name))
                 continue
             for i, item in group:
-                if item is ...:
-                    places.append(Wildcard())
+                if item is ... or isinstance(item, Unspelled):
+                    places.append(Wildcard() if item is ... else item)
                 elif _is_set(item):
                     places.append(self._alternatives(item, i >= last_needed, words, f"{name}[{i}]"))
                 else:
@@ -189,4 +193,4 @@ def _is_set(item: Any) -> bool:
 
 
 def _is_token(item: Any) -> bool:
-    return not (item is ... or isinstance(item, str | set | frozenset))
+    return not (item is ... or isinstance(item, str | set | frozenset | Unspelled))

@@ -12,6 +12,7 @@ from fsa.core.files import split_words
 from fsa.words.case import composed
 from fsa.words.lexicon import Lexicon
 from fsa.words.scripts import characters, is_run, written_out
+from fsa.words.transcripts import Unspelled
 
 _INNER_APOSTROPHE = re.compile(r"(?<=\w)['\u2019\u02bc](?=\w)")
 _BREAKS = re.compile(r"[-/\u2010-\u2015\u2026\s]+|\.\.+|(?<=\w)[,;:\u3001\u3002\uff0c](?=\w)")
@@ -107,7 +108,7 @@ class Part(str):
 class Written(NamedTuple):
     """A transcript for `TranscriptReader`, and how to put its written words together again."""
 
-    items: list[Any]  # Its words are Parts. A wildcard stands for those that cannot be spelled.
+    items: list[Any]  # Its words are Parts. One Unspelled stands for a row of those that cannot be spelled.
     words: list[str]  # As written.
     owners: list[int]  # [part] its word. A word of punctuation alone has none.
 
@@ -126,7 +127,7 @@ class WrittenReader:
             return None
         texts = [item for item in transcript if isinstance(item, str)]
         is_alone = len(transcript) == 1
-        if all(self._is_sayable(word) and not self._is_run(word, is_alone) for word in set(texts)):
+        if all(not self._is_run(word, is_alone) and self._is_sayable(word) for word in set(texts)):
             return None
         written = Written([], [], [])
         unknown: list[Part] = []
@@ -167,8 +168,8 @@ class WrittenReader:
                 continue
             if not (is_aside or is_symbolic(part)):
                 unknown.append(part)
-            if not written.items or written.items[-1] is not ...:
-                written.items.append(...)
+            if not written.items or not isinstance(written.items[-1], Unspelled):
+                written.items.append(Unspelled())
 
 
 def _phrases(words: Sequence[str]) -> Iterator[tuple[list[str], bool]]:

@@ -48,6 +48,12 @@ def test_numbers_in_a_row_share_what_was_heard():
     check_times([("dial", "dial"), ("9", "nine"), ("1", "one"), ("now", "now")])
 
 
+def test_a_long_transcript_with_numbers_keeps_its_place_in_a_narrow_beam(monkeypatch):
+    monkeypatch.setattr("fsa.decoding.align.best_path.ALWAYS_PROVED", 0)
+    monkeypatch.setattr("fsa.decoding.align.best_path.LOOKAHEAD", 200)
+    check_times([("we", "we"), ("met", "met"), ("in", "in"), ("19", "nineteen"), ("or", "or"), ("so", "so")] * 40)
+
+
 def test_a_rare_foreign_word_is_passed_over_with_a_warning():
     with pytest.warns(UserWarning, match="'Жук' cannot be spelled"):
         check_times([*((each, each) for each in "abcdefghij"), ("Жук", "zhuk"), ("so", "so")])

@@ -212,12 +212,13 @@ def _aligned(
 
     spoken = path > 0
     probabilities = _probabilities(rows, frame_rows[spoken], labels[spoken])
-    # Nodes differ from one utterance to the next, so no run of them crosses a boundary.
-    run_nodes, starts, ends = token_runs(path, 0)
+    # Nodes differ from one utterance to the next, so no run of them crosses a boundary. An unspelled word's node
+    # reads many tokens.
+    _, starts, ends = token_runs((path.long() * rows.shape[1] + labels) * spoken, 0)
     run_splits, num_spoken = splits_from_sizes(ends - starts)
     masses = RaggedTensor(shape_of([run_splits], num_spoken), probabilities).sum()
     bounds = torch.searchsorted(starts, splits.long()).tolist()
-    runs = [column.tolist() for column in (run_nodes, starts, ends, masses)]
+    runs = [column.tolist() for column in (path[starts], labels[starts], starts, ends, masses)]
 
     name_of = cache(str if lexicon is None else lambda token: str(lexicon.tokens._id2sym.get(token, token)))
     results = {}
@@ -238,17 +239,17 @@ def _probabilities(rows: Tensor, chosen: Tensor, labels: Tensor) -> Tensor:
 
 
 def _spans(
-    runs: Iterable[tuple[int, int, int, float]],
+    runs: Iterable[tuple[int, int, int, int, float]],
     offset: int,
     nodes: TranscriptNodes,
     name_of: Callable[[int], str],
     words: Sequence[str],
 ) -> tuple[list[Span], list[Span]]:
-    """Tokens and words, from each run's node, first frame and end (`offset` too high), and sum of probabilities."""
+    """Tokens and words, from each run's node, label, first frame, end (`offset` too high) and probability mass."""
     tokens = []
     starts, ends, frames, masses = [0] * len(words), [0] * len(words), [0] * len(words), [0.0] * len(words)
-    for node, start, end, mass in runs:
-        tokens.append(Span(name_of(nodes.labels[node]), start - offset, end - offset, mass / (end - start)))
+    for node, label, start, end, mass in runs:
+        tokens.append(Span(name_of(label), start - offset, end - offset, mass / (end - start)))
         if (word := nodes.words[node]) != BETWEEN_WORDS:
             if not frames[word]:
                 starts[word] = start - offset

@@ -14,6 +14,9 @@ from ragged.launch.signature import C_NAMES
 
 FIRST_BEAM = 64.0
 ALWAYS_PROVED, LOOKAHEAD = 30_000, 3000  # In frames; the kernel explains them.
+# For each frame of speech in an unspelled word. Were it free, a path that stayed in the first one would lead the true
+# path for ever, and the beam would have to span the whole transcript.
+_UNSPELLED_COST = 1.5
 
 
 def best_paths(
@@ -30,7 +33,8 @@ def best_paths(
     """
     device = log_probs.device
     if nodes.has_wildcards:
-        log_probs = torch.cat([log_probs, tops[:, None]], 1)
+        unspelled = torch.maximum(tops - _UNSPELLED_COST, log_probs[:, nodes.blank])
+        log_probs = torch.cat([log_probs, tops[:, None], unspelled[:, None]], 1)
     intervals, cells, bounds = [], [], []
     for frames, (start, end), step in zip(lengths, pairwise(nodes.splits), nodes.longest_steps):
         # Checkpoints take frames / interval whole layers, and a replay `interval` narrow ones. This evens the two.
@@ -77,7 +81,9 @@ def best_paths(
     labels = tensors["labels"][path]
     if nodes.has_wildcards:
         rows = ranges(tensor([0, *accumulate(lengths)]), len(path), tensor(first_rows), 1)
-        is_free = labels == nodes.num_classes
-        labels[is_free] = log_probs[rows[is_free], :-1].argmax(1).int()
+        is_free, is_unspelled = labels == nodes.num_classes, labels > nodes.num_classes
+        labels[is_free] = log_probs[rows[is_free], :-2].argmax(1).int()
         path[is_free] = nodes.first_of_wildcard(path[is_free], labels[is_free])
+        labels[is_unspelled] = log_probs[rows[is_unspelled], :-2].argmax(1).int()
+        path.masked_fill_(labels == nodes.blank, 0)
     return path, labels, found.bool().tolist()

@@ -6,7 +6,7 @@ from itertools import chain, pairwise
 import torch
 from torch import Tensor
 
-from fsa.words.transcripts import BETWEEN_WORDS, Alternatives, Place, Slot
+from fsa.words.transcripts import BETWEEN_WORDS, Alternatives, Place, Slot, Unspelled
 from ragged.indexes import check_size, count_up, splits_from_sizes
 
 
@@ -14,7 +14,8 @@ class TranscriptNodes:
     """A batch of transcripts, with a node for each token of each spelling and two for each transcript's ends.
 
     A wildcard has a node for each token that may be its first. Then comes a *free* node, whose label is one past the
-    last class, and which reads whichever class is best at each frame.
+    last class, and which reads whichever class is best at each frame. An unspelled word is one such node alone,
+    with the next label, since a long transcript can have hundreds.
     """
 
     def __init__(self, blank: int, num_classes: int) -> None:
@@ -42,6 +43,8 @@ class TranscriptNodes:
                 ends = ends + lasts if place.optional else lasts
             elif isinstance(place, Alternatives):
                 ends = sorted({end for branch in place.branches for end in self._followed(branch, ends)})
+            elif isinstance(place, Unspelled):
+                ends, self.has_wildcards = [*ends, self._append([self.num_classes + 1], 0.0, BETWEEN_WORDS, ends)], True
             elif tokens := [token for token in range(self.num_classes) if token != self.blank]:
                 firsts = [self._append([token], 0.0, BETWEEN_WORDS, ends) for token in tokens]
                 ends = [*ends, *firsts, self._append([self.num_classes], 0.0, BETWEEN_WORDS, firsts)]
