@@ -28,7 +28,8 @@ def default_blank(names: Mapping[int, str]) -> tuple[int, bool]:
         if name in ids:
             return ids[name], name in _PADS
     first = names.get(0, "")
-    is_needed = _parts_or_joins(first) or (len(first) == 1 and first.isalpha() and first not in _EPSILONS)
+    is_letter = len(first) == 1 and (first.isalpha() or first in '!",.') and first not in _EPSILONS
+    is_needed = is_letter or _parts_or_joins(first)
     return (max(names) + 1 if is_needed and not any(map(DISAMBIGUATION_MARK.fullmatch, ids)) else 0), True
 
 
