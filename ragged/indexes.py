@@ -34,7 +34,9 @@ def uploaded(tensor: Tensor, device: torch.device) -> Tensor:
     """`tensor.to(device)`, with no wait for a GPU where none is needed: CUDA copies unpinned memory aside at once."""
     if tensor.device == device:
         return tensor
-    return tensor.to(device, non_blocking=device.type == "cuda" and tensor.is_cpu and not tensor.is_pinned())
+    return tensor.to(
+        device, non_blocking=device.type == "cuda" and tensor.is_cpu and not (is_traced() or tensor.is_pinned())
+    )
 
 
 def check_size(size: int, what: str) -> int:

@@ -119,6 +119,14 @@ struct alignas(2 * sizeof(Value)) Chance {
     const Value top = larger(twos, other.twos);
     return {under(top) + other.under(top), top};
   }
+  template <int kCount>
+  KERNEL Chance plus(const Chance (&others)[kCount]) const {
+    Value top = twos;
+    WHOLLY_UNROLLED for (const Chance& other : others) top = fmax(top, other.twos);
+    Value sum = under(top);
+    WHOLLY_UNROLLED for (const Chance& other : others) sum += other.under(top);
+    return {sum, top};
+  }
   // The sum over the workers of a crew.
   template <class Crew>
   KERNEL Chance summed(Crew& crew) const {

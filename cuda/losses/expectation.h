@@ -82,6 +82,12 @@ struct Expectation {
     const Expectation first = under(top), second = other.under(top);
     return {first.mantissa + second.mantissa, top, first.moment + second.moment};
   }
+  template <int kCount>
+  KERNEL Expectation plus(const Expectation (&others)[kCount]) const {
+    Expectation sum = *this;
+    WHOLLY_UNROLLED for (const Expectation& other : others) sum = sum + other;
+    return sum;
+  }
   template <class Crew>
   KERNEL Expectation summed(Crew& crew) const {
     const Expectation own = under(crew.reduce(twos, Max()));

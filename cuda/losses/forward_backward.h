@@ -35,6 +35,7 @@ struct DenseTotals {
   struct Work : StepChances<Number> {
     using StepChances<Number>::StepChances;
 
+    Stage* stage;
     int num_layers;
     Span<Number> history;  // [step + 1][node] forward chances; only the latest two, with no backward pass
     Span<Number> merged, backward;  // [state]
@@ -49,16 +50,18 @@ struct DenseTotals {
   }
 
   KERNEL void operator()(Team& team) const {
+    SHARED(Stage, stage);
     for (int64 rank = first + int64(team.index) * kSlots; rank < last; rank += int64(team.count) * kSlots) {
       Work work(batch, {int(rank), int(smaller<int64>(rank + kSlots, last))});
       const bool is_wanted = !only_huge || is_beyond(totals[work.utterances[0]], kMaxFloatTotal);
       team.sync();  // All have read the total, and are done with the scratch memory.
       if (!is_wanted) continue;
       if (work.graph.num_states > 0 && batch.has_room(work.graph)) {
+        work.stage = &stage;
         find_room(team, work);
         solve(team, work);
       } else if (team.rank == 0) {
-        for (int slot = 0; slot < work.count; ++slot)
+        for (int slot = 0; slot < kSlots && slot < work.count; ++slot)
           report(work.utterances[slot], Weight::zero(), work.graph.num_states > 0 || !work.segments[slot].is_valid,
                  false);
       }
@@ -84,7 +87,7 @@ struct DenseTotals {
       if (!shared_weights.size()) work.weights.fill(team, work.graph, scores, costs, soften);
       const int spoiled = work.read_frames(team, batch, scores, costs, soften);
       const Number total = forward(team, work);
-      for (int slot = 0; slot < work.count && team.rank == 0; ++slot)
+      for (int slot = 0; slot < kSlots && slot < work.count && team.rank == 0; ++slot)
         report(work.utterances[slot], total.get(slot), spoiled >> slot & 1, soften);
       if constexpr (sizeof(typename Number::Real) == sizeof(double)) {
         if (!soften && (with_backward() || Number::kHasCosts) && is_beyond(total.to_log(), kMaxDoubleTotal)) continue;
@@ -104,23 +107,23 @@ struct DenseTotals {
   // The forward chances of the states before `step`. Every worker must call it.
   KERNEL Span<Number> states_before(Team& team, const Work& work, const Matrix<Ones>& merging, int step) const {
     if (!work.graph.merges()) return work.layer(step);
-    merging.multiply(team, work.layer(step), [&](int state, const Number& sum) { work.merged[state] = sum; });
+    merging.multiply(team, work.layer(step), Ones(), [&](int state, const Number& sum) { work.merged[state] = sum; });
     return work.merged;
   }
 
   KERNEL Number forward(Team& team, const Work& work) const {
     const Layout& graph = work.graph;
-    const auto entering = work.weights.entering(graph);
-    const Matrix<Ones> merging(graph.merging(), {});
+    const auto entering = work.weights.entering(graph, *work.stage);
+    const Matrix<Ones> merging(graph.merging(), {}, *work.stage);
     EACH(node, graph.num_nodes) work.history[node] = node == 0 ? Number::one() : Number::zero();
     team.sync();
     Number total = Number::zero();
     for (int t = 0; t < work.num_steps; ++t) {
       interruption_point();
       const Span<Number> emissions = work.emissions_at(t), next = work.layer(t + 1);
-      entering.multiply(team, states_before(team, work, merging, t), [&](int node, const Number& sum) {
-        next[node] = sum * emissions[graph.node_columns[node]];
-      });
+      entering.multiply(
+          team, states_before(team, work, merging, t), [&](int node) { return emissions[graph.node_columns[node]]; },
+          [&](int node, const Number& reaching) { next[node] = reaching; });
       for (int slot = 0; slot < kSlots; ++slot)
         if (t == work.segments[slot].duration) total.set(slot, next[graph.num_states - 1].get(slot));
     }
@@ -130,8 +133,8 @@ struct DenseTotals {
   // The backward chances are divided by the total from the outset, so their products with forward ones are posteriors.
   KERNEL void backward(Team& team, const Work& work, const Number& total) const {
     const Layout& graph = work.graph;
-    const auto leaving = work.weights.leaving(graph);
-    const Matrix<Ones> merging(graph.merging(), {});
+    const auto leaving = work.weights.leaving(graph, *work.stage);
+    const Matrix<Ones> merging(graph.merging(), {}, *work.stage);
     const int final_state = graph.num_states - 1;
     EACH(state, graph.num_states) work.backward[state] = state == final_state ? total.inverse() : Number::zero();
     EACH(column, graph.num_columns) work.column_shares[column] = Share{};
@@ -148,11 +151,11 @@ struct DenseTotals {
       }
       EACH(column, graph.num_columns) work.column_shares[column] = Share{};
       // Slots end at different steps, so the final state stays ready for each.
-      leaving.multiply(team, work.onward, [&](int state, const Number& sum) {
+      leaving.multiply(team, work.onward, Ones(), [&](int state, const Number& sum) {
         if (state != final_state) work.backward[state] = sum;
       });
     }
-    for (int slot = 0; slot < work.count; ++slot)
+    for (int slot = 0; slot < kSlots && slot < work.count; ++slot)
       store(team, work.arc_shares, slot, posteriors.arcs, covariances.arcs,
             batch.first_count(work.utterances[slot], graph));
   }
@@ -160,12 +163,19 @@ struct DenseTotals {
   // Also fills `onward`. Ends with a barrier.
   KERNEL void share_among_columns(Team& team, const Work& work, int t) const {
     const Span<Number> emissions = work.emissions_at(t), reached = work.layer(t + 1);
-    EACH(node, work.graph.num_nodes) {
+    struct Node {
+      Number onward, posterior;
+      int column;
+    };
+    const auto load = [&](int node) {
       const int column = work.graph.node_columns[node];
-      const Number after = work.backward[work.graph.node_states[node]];
-      work.onward[node] = after * emissions[column];
-      (reached[node] * after).add_to(work.column_shares[column]);
-    }
+      const Number after = work.backward[work.graph.merges() ? work.graph.node_states[node] : node];
+      return Node{after * emissions[column], reached[node] * after, column};
+    };
+    each_loaded(team, work.graph.num_nodes, load, [&](int node, const Node& found) {
+      work.onward[node] = found.onward;
+      found.posterior.add_to(work.column_shares[found.column]);
+    });
     team.sync();
   }
 
@@ -188,9 +198,11 @@ struct DenseTotals {
 };
 
 using FloatChance = Chance<float>;
+using WideChance = Chance<float>;  // For large graphs. By its name, a GPU gives it wide teams.
 using FloatChances = Chance<Floats>;
 using DoubleChance = Chance<double>;
 REGISTER_SIMD(DenseTotals<FloatChance>);
+REGISTER_SIMD(DenseTotals<WideChance>);
 REGISTER_SIMD(DenseTotals<FloatChances>);
 REGISTER(DenseTotals<DoubleChance>);
 REGISTER_SIMD(DenseTotals<Expectation>);

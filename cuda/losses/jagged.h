@@ -3,7 +3,6 @@
 // neighbouring entries, with no padding: loads coalesce on a GPU, and loops vectorise on the host.
 #pragma once
 
-#include "losses/chance.h"
 #include "team/share.h"
 
 namespace fsa {
@@ -62,78 +61,6 @@ struct Jagged {
     }
     team.sync();
   }
-};
-
-// Stands for the weights of a matrix whose entries are all 1.
-struct Ones {};
-
-template <class Number>
-KERNEL Number weighted(const Number& number, Ones, int) { return number; }
-template <class Number, class Weight>
-KERNEL Number weighted(const Number& number, Span<Weight> weights, int position) { return number * weights[position]; }
-
-// `Weights` is a Span with one for each position, or Ones.
-template <class Weights>
-class Matrix {
- public:
-  KERNEL Matrix(const Jagged& places, Weights weights) : at_(places), weights_(weights) {
-    while (hubs_ < num_rows() && at_.lengths[hubs_] / kHubRatio > hubs_) ++hubs_;
-  }
-
-  // Calls `finish(row, sum of weight * in[source])` for each row, with the sum normalized. Ends with a barrier.
-  template <class Number, class Finish>
-  KERNEL void multiply(Team& team, Span<Number> in, Finish finish) const {
-    Solo solo;
-    for (int rank = 0; rank < hubs_; ++rank) sum_row(team, rank, in, finish);
-    if constexpr (Team::size == 1 && Number::kSlots == 1) {
-      for (int rank = hubs_; rank < num_rows(); rank += kBlock) sum_block(rank, in, finish);
-    } else {
-      EACH_IN(team, rank, hubs_, num_rows()) sum_row(solo, int(rank), in, finish);
-    }
-    team.sync();
-  }
-
- private:
-  // A row is a hub, for the whole team to share, if it is this many times longer than its rank.
-  static constexpr int kHubRatio = 32;
-  static constexpr int kBlock = 256;
-
-  KERNEL int num_rows() const { return int(at_.rows.size()); }
-
-  template <class Crew, class Number, class Finish>
-  KERNEL void sum_row(Crew& crew, int rank, Span<Number> in, Finish finish) const {
-    const auto term = [&](int k) {
-      const int position = at_.diagonals[k] + rank;
-      return weighted(in[at_.sources[position]], weights_, position);
-    };
-    const int length = at_.lengths[rank];
-    Number sum = crew.rank < length ? term(crew.rank) : Number::zero();
-    UNROLLED
-    for (int k = crew.rank + Crew::size; k < length; k += Crew::size) sum = sum + term(k);
-    if constexpr (Crew::size > 1) sum = sum.summed(crew);
-    if (crew.rank == 0) finish(at_.rows[rank], sum.normalized());
-  }
-
-  // The host's route for one utterance: the same sums, with neighbouring rows as the vector.
-  template <class Number, class Finish>
-  KERNEL void sum_block(int first, Span<Number> in, Finish finish) const {
-    const int count = smaller(kBlock, num_rows() - first);
-    typename Number::template Fields<kBlock> sums;
-    Number staged[kBlock];
-    for (int i = 0; i < count; ++i) sums.set(i, Number::zero());
-    for (int k = 0; k < at_.lengths[first]; ++k) {
-      const int begin = at_.diagonals[k] + first, size = smaller(count, at_.diagonals[k + 1] - begin);
-      UNROLLED
-      for (int i = 0; i < size; ++i) staged[i] = in[at_.sources[begin + i]];  // Faster than a vector gather.
-      for (int i = 0; i < size; ++i) sums.set(i, sums.get(i) + weighted(staged[i].copied(), weights_, begin + i));
-    }
-    for (int i = 0; i < count; ++i) staged[i].assign(sums.get(i).normalized());
-    for (int i = 0; i < count; ++i) finish(at_.rows[first + i], staged[i]);
-  }
-
-  Jagged at_;
-  Weights weights_;
-  int hubs_ = 0;
 };
 
 }  // namespace fsa

@@ -6,6 +6,7 @@
 #pragma once
 
 #include "fsa/graphs.h"
+#include "losses/chance.h"
 #include "losses/jagged.h"
 #include "team/table.h"
 

@@ -21,6 +21,7 @@ struct DenseSamples {
   using Number = Chance<double>;
 
   KERNEL void operator()(Team& team) const {
+    SHARED(Stage, stage);
     StepChances<Number> steps(batch, {team.index, team.index + 1});
     const Layout& graph = steps.graph;
     double total = graph.num_states ? not_a_number() : -infinity();
@@ -30,9 +31,9 @@ struct DenseSamples {
       steps.emissions = left.take<Number>(int64(steps.num_steps) * graph.num_columns);
       const Span<Number> to_end = left.take<Number>((steps.num_steps + 1ll) * graph.num_states);
       const Span<Number> onward = left.take<Number>(graph.num_nodes);
-      total = sum_backward(team, steps, to_end, onward, false);
+      total = sum_backward(team, steps, to_end, onward, stage, false);
       team.sync();  // All have read the total.
-      if (is_beyond(total, kMaxDoubleTotal)) sum_backward(team, steps, to_end, onward, true);
+      if (is_beyond(total, kMaxDoubleTotal)) sum_backward(team, steps, to_end, onward, stage, true);
       EACH(sample, total > -infinity() ? num_samples : 0) walk(steps, to_end, sample);
     }
     if (team.rank == 0) totals[steps.utterances[0]] = total;
@@ -40,20 +41,20 @@ struct DenseSamples {
 
   // Fills `to_end`, [step + 1][state], and returns the total.
   KERNEL double sum_backward(Team& team, const StepChances<Number>& steps, Span<Number> to_end, Span<Number> onward,
-                             bool soften) const {
+                             Stage& stage, bool soften) const {
     const Layout& graph = steps.graph;
     steps.weights.fill(team, graph, scores, Costs{}, soften);
     const Span<Number> last = to_end.row(steps.num_steps, graph.num_states);
     EACH(state, graph.num_states) last[state] = state == graph.num_states - 1 ? Number::one() : Number::zero();
     if (steps.read_frames(team, batch, scores, Costs{}, soften)) return not_a_number();
-    const auto leaving = steps.weights.leaving(graph);
+    const auto leaving = steps.weights.leaving(graph, stage);
     for (int t = steps.num_steps - 1; t >= 0; --t) {
       interruption_point();
       const Span<Number> before = to_end.row(t, graph.num_states), after = to_end.row(t + 1, graph.num_states);
       EACH(node, graph.num_nodes)
         onward[node] = after[graph.node_states[node]] * steps.emissions_at(t)[graph.node_columns[node]];
       team.sync();
-      leaving.multiply(team, onward, [&](int state, const Number& sum) { before[state] = sum; });
+      leaving.multiply(team, onward, Ones(), [&](int state, const Number& sum) { before[state] = sum; });
     }
     return to_end[0].to_log();
   }

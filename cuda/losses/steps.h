@@ -3,6 +3,7 @@
 
 #include "losses/dense_batch.h"
 #include "losses/expectation.h"
+#include "losses/products.h"
 
 namespace fsa {
 
@@ -34,8 +35,12 @@ struct ArcWeights {
 
   KERNEL Span<Weight> part(int i) const { return all.row(i, all.size() / 3); }
   KERNEL Span<Weight> of_arcs() const { return part(0); }
-  KERNEL Matrix<Span<Weight>> entering(const Layout& graph) const { return {graph.entering(), part(1)}; }
-  KERNEL Matrix<Span<Weight>> leaving(const Layout& graph) const { return {graph.leaving(), part(2)}; }
+  KERNEL Matrix<Span<Weight>> entering(const Layout& graph, Stage& stage) const {
+    return {graph.entering(), part(1), stage};
+  }
+  KERNEL Matrix<Span<Weight>> leaving(const Layout& graph, Stage& stage) const {
+    return {graph.leaving(), part(2), stage};
+  }
 
   static KERNEL Weight pending(const Layout& graph, const DenseScores& scores, const Costs& costs, int64 arc,
                                bool soften) {
@@ -58,7 +63,7 @@ struct ArcWeights {
   // Whether one that this worker looks at is NaN or +inf.
   KERNEL int spoiled(Team& team) const {
     int found = 0;
-    EACH(arc, of_arcs().size()) found |= all[arc].spoiled();
+    UNROLLED EACH(arc, of_arcs().size()) found |= all[arc].spoiled();
     return found;
   }
 };

@@ -76,7 +76,7 @@ class AttributeStore:
                 _check_scores(value)
             check_per_arc(self, value, name)
             self._non_tensor_attr.pop(name, None)
-            self._tensor_attr[name] = value.resolve_neg() if name == "scores" and value.is_neg() else value
+            self._tensor_attr[name] = value.resolve_neg() if name == "scores" else value
         elif name == "aux_labels_filler" and value != 0:
             raise ValueError("the filler of aux_labels must be 0")
         else:

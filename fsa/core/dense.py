@@ -12,8 +12,10 @@ from typing import Any, cast
 import numpy as np
 import torch
 from torch import Tensor
+from torch.compiler import is_dynamo_compiling
 
 from ragged import RaggedShape, RaggedTensor
+from ragged.arguments import checked
 from ragged.indexes import MAX_ELEMENTS, check_size, first_true, gather, ranges, splits_from_sizes, uploaded
 from ragged.launch import eager
 from ragged.shape import shape_of
@@ -28,8 +30,20 @@ class DenseFsaVec:
     to `allow_truncate` frames past the end, and is then cut short.
     """
 
-    @eager
+    # Lengths of a padded batch that are on a GPU, and that the host has not waited for.
+    _unread_lengths: Tensor | None = None
+    # Under `torch.compile`: the lengths or the supervision segments, and `allow_truncate`.
+    _unchecked: tuple[Tensor, int] | None = None
+
+    @checked
     def __init__(self, log_probs: Tensor, supervision_segments: Tensor, allow_truncate: int = 0) -> None:
+        if is_dynamo_compiling():
+            self._output, self._unchecked = log_probs, (supervision_segments, allow_truncate)
+        else:
+            self._check(log_probs, supervision_segments, allow_truncate)
+
+    @eager
+    def _check(self, log_probs: Any, supervision_segments: Any, allow_truncate: Any) -> None:
         if not isinstance(log_probs, Tensor) or not log_probs.is_floating_point():
             raise TypeError(f"log_probs must be a float tensor, not {getattr(log_probs, 'dtype', type(log_probs))}")
         if log_probs.ndim != 3:
@@ -39,9 +53,6 @@ class DenseFsaVec:
         check_size(int(durations.sum()) + 3 * len(durations), "frames")
         self._segments = (sequences * log_probs.shape[1] + starts).tolist(), durations.tolist()
 
-    # Lengths of a padded batch that are on a GPU, and that the host has not waited for.
-    _unread_lengths: Tensor | None = None
-
     def _adopt(self, log_probs: Tensor) -> None:
         if log_probs.numel() > MAX_ELEMENTS:
             raise RuntimeError(f"log_probs has {log_probs.numel():,} entries; the limit is {MAX_ELEMENTS:,}")
@@ -50,6 +61,14 @@ class DenseFsaVec:
     @cached_property
     def _segments(self) -> tuple[list[int], list[int]]:
         """[segment] its first row, in the output as [row][class], and its frames."""
+        if self._unchecked is not None:
+            given, overrun = self._unchecked
+            dense = (
+                DenseFsaVec(self._output, given, overrun)
+                if given.ndim > 1
+                else from_padded(self._output, given, "dense")
+            )
+            return dense._segments
         if self._unread_lengths is None:  # It was pickled with the tensors alone.
             return self._first_rows.tolist(), self._duration.tolist()
         return from_padded(self._output, self._unread_lengths, "dense")._segments
@@ -113,6 +132,8 @@ class DenseFsaVec:
         """The same segments of another tensor of the same shape."""
         if output is self._output:
             return self
+        if self._unchecked is not None:
+            return unchecked(output, *self._unchecked)
         other = copy.copy(self)
         other._output = output
         return other
@@ -153,6 +174,13 @@ class DenseLayout:
 
 Lengths = Tensor | np.ndarray | Sequence[int]
 NetworkOutput = DenseFsaVec | RaggedTensor | Tensor | np.ndarray | Sequence[Any]
+
+
+def unchecked(output: Tensor, lengths_or_segments: Tensor, allow_truncate: int = 0) -> DenseFsaVec:
+    """For `torch.compile`, which cannot look at them."""
+    dense = DenseFsaVec.__new__(DenseFsaVec)
+    dense._output, dense._unchecked = output, (lengths_or_segments, allow_truncate)
+    return dense
 
 
 def with_segments(output: Tensor, first_rows: list[int], durations: list[int]) -> DenseFsaVec:

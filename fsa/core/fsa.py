@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 import torch
 from torch import Tensor
+from torch.compiler import is_dynamo_compiling
 
 from fsa.core import properties as props
 from fsa.core.arcs import RaggedArc, pack, unpack
@@ -65,7 +66,7 @@ class Fsa(AttributeStore):
         self._adopt_labels(labels)
 
     def _adopt_labels(self, labels: Tensor) -> None:
-        if labels.is_inference():  # It would have no version counter to show edits.
+        if not is_dynamo_compiling() and labels.is_inference():  # It would have no version counter to show edits.
             with torch.inference_mode(False):
                 labels = labels.clone()
         self.__dict__.update(_labels=labels, _properties=None)
@@ -147,9 +148,8 @@ class Fsa(AttributeStore):
 
     def _with_scores(self, scores: Tensor) -> Fsa:
         """The same automaton with other scores. It shares the rest, so what is known about that still holds."""
-        other = assemble(
-            self._structure, self._labels, self._tensor_attr | {"scores": scores}, dict(self._non_tensor_attr)
-        )
+        per_arc = {**self._tensor_attr, "scores": scores}
+        other = assemble(self._structure, self._labels, per_arc, dict(self._non_tensor_attr))
         other.__dict__["_properties"] = self._properties
         return with_joins_of(other, self)
 

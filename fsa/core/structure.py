@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 
 from ragged.indexes import first_true, gather, uploaded
+from ragged.launch.streams import Kept, is_capturing
 from ragged.shape import RaggedShape, shape_of
 
 T = TypeVar("T")
@@ -34,7 +35,7 @@ class Structure:
         self.num_fsas = shape.dim0 if self.batched else 1
         self.num_states, self.num_arcs = shape.tot_sizes()[-2:]
         self.arc_splits = shape.row_splits(-1)
-        self._derived: dict[Callable[[Structure], Any], Any] = {}
+        self._derived: dict[Callable[[Structure], Any], Kept[Any]] = {}
 
     @staticmethod
     def of(state_splits: Tensor | None, arc_splits: Tensor, dests: Tensor) -> Structure:
@@ -105,8 +106,10 @@ class Structure:
     def derived(self, function: Callable[[Structure], T]) -> T:
         """`function(self)`, computed once and kept."""
         if function not in self._derived:
-            self._derived[function] = function(self)
-        return self._derived[function]
+            if is_capturing():
+                return function(self)
+            self._derived[function] = Kept(function(self), self.device)
+        return self._derived[function].get()
 
     def to(self, device: torch.device | str) -> Structure:
         """A copy on `device`, or itself if it is there already."""

@@ -5,19 +5,19 @@ from collections.abc import Sequence
 
 import torch
 from torch import Tensor
+from torch.compiler import is_dynamo_compiling
 
-from fsa.core.dense import Lengths, NetworkOutput, as_dense
+from fsa.core.dense import Lengths, NetworkOutput
 from fsa.core.fsa import Fsa
-from fsa.losses.derivatives import log_totals
 from fsa.losses.formats import result_dtype
 from fsa.losses.reduction import check_reduction, checked_delay_penalty, reduced
-from fsa.search.utterances import Utterances, checked_beam
+from fsa.losses.traced import loss_input, totals_of
+from fsa.search.utterances import checked_beam
 from ragged.arguments import checked
 from ragged.indexes import uploaded
-from ragged.launch import eager
 
 
-@eager
+@checked
 def ctc_loss(
     decoding_graph: Fsa,
     dense_fsa_vec: NetworkOutput,
@@ -52,19 +52,18 @@ def ctc_loss(
     delay_penalty = checked_delay_penalty(delay_penalty)
     if reduction == "mean" and target_lengths is None:
         raise ValueError("the reduction 'mean' needs target_lengths")
-    dense = as_dense(dense_fsa_vec, "dense_fsa_vec", lengths, may_wait=False)
-    utterances = Utterances(decoding_graph, dense, names=("decoding_graph", "dense_fsa_vec"), checks_labels=False)
+    dense, names = loss_input(dense_fsa_vec, "dense_fsa_vec", lengths), ("decoding_graph", "dense_fsa_vec")
     delayed, dtype = _token_starts(decoding_graph) if delay_penalty else None, result_dtype(dense._output)
     if reduction == "sum" and not zero_infinity:
-        return log_totals(utterances, delayed, delay_penalty, loss_dtype=dtype)
-    losses = -log_totals(utterances, delayed, delay_penalty)
+        return totals_of(decoding_graph, dense, names, None, True, delayed, delay_penalty, dtype)
+    losses = -totals_of(decoding_graph, dense, names, None, True, delayed, delay_penalty)
     if reduction == "mean" and target_lengths is not None:
         losses = losses / uploaded(_divisors(target_lengths, len(losses)), losses.device)
     return reduced(losses, reduction, zero_infinity).to(dtype)
 
 
 def _divisors(target_lengths: Tensor | Sequence[int] | float, count: int) -> Tensor:
-    """As in k2, the lengths need not be whole, and one may serve for all. On a GPU, a negative one gives NaN."""
+    """As in k2, the lengths need not be whole, and one may serve for all. Unseen, a negative one gives NaN."""
     device = target_lengths.device if isinstance(target_lengths, Tensor) and target_lengths.is_cuda else "cpu"
     try:
         lengths = torch.as_tensor(target_lengths, dtype=torch.float64, device=device)
@@ -72,7 +71,7 @@ def _divisors(target_lengths: Tensor | Sequence[int] | float, count: int) -> Ten
         raise TypeError(f"target_lengths must be a tensor or a list of numbers: {error}") from error
     if lengths.shape not in ((), (1,), (count,)):
         raise ValueError(f"target_lengths needs an entry for each of {count} utterances, not {list(lengths.shape)}")
-    if lengths.is_cuda:
+    if lengths.is_cuda or is_dynamo_compiling():
         lengths = lengths.masked_fill(lengths < 0, math.nan)
     elif not (lengths >= 0).all():
         raise ValueError(f"target_lengths must be 0 or more, but one is {lengths.min()}")

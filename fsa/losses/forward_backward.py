@@ -14,11 +14,13 @@ from ragged.launch import lanes_for, launch, teams_for
 ABREAST = 8  # The slots of `Floats` in cuda/losses/chance.h.
 ABREAST_COST = 3  # How many utterances go through alone in the time that `ABREAST` take side by side.
 MAX_ABREAST_BYTES = 1 << 30  # Of scratch memory for one thread.
+MIN_WIDE_ARCS = 4096  # From here a GPU uses wide teams, and a launch of its own for the weights of a shared graph.
 MAX_FLOAT32_TOTAL = 2.0**21  # As kMaxFloatTotal.
 
 # For each number of the kernel: the ints in one, and in one arc's weight; and how many utterances it serves.
 _NUMBERS = {
     "FloatChance": (2, 2, 1),
+    "WideChance": (2, 2, 1),
     "FloatChances": (16, 2, ABREAST),
     "DoubleChance": (4, 4, 1),
     "Expectation": (6, 6, 1),
@@ -115,9 +117,9 @@ def average_costs(
 
 
 def _shared_weights(problem: Problem, scores: dict[str, Any]) -> Tensor | None:
-    if problem.structure.num_fsas == problem.count or problem.device.type == "cpu":
-        return None
     arcs = problem.structure.num_arcs
+    if arcs < MIN_WIDE_ARCS or problem.structure.num_fsas > 1 or problem.device.type == "cpu":
+        return None
     out = torch.empty(6 * arcs, dtype=torch.float32, device=problem.device)
     launch("WeighGraph", problem.device, teams_for(arcs, problem.device), batch=problem.batch, scores=scores, out=out)
     return out
@@ -126,6 +128,8 @@ def _shared_weights(problem: Problem, scores: dict[str, Any]) -> Tensor | None:
 def _abreast_and_alone(problem: Problem, posteriors: Counts) -> list[tuple[str, range]]:
     """The ranks of the utterances that share vector registers, and of the rest. Results are the same either way."""
     count = problem.count
+    if problem.graphs.max_arcs >= MIN_WIDE_ARCS and problem.device.type != "cpu":
+        return [("WideChance", range(count))]
     if problem.structure.num_fsas == count or problem.device.type != "cpu" or not HAS_WIDE_VECTORS:
         return [("FloatChance", range(count))]
     steps, threads = [problem.durations[i] + 1 for i in problem.order], lanes_for(count, problem.device)

@@ -4,15 +4,14 @@ import math
 
 from torch import Tensor
 
-from fsa.core.dense import Lengths, NetworkOutput, as_dense
+from fsa.core.dense import Lengths, NetworkOutput
 from fsa.core.fsa import Fsa
-from fsa.losses.derivatives import log_totals
 from fsa.losses.reduction import check_reduction, reduced
-from fsa.search.utterances import Utterances
-from ragged.launch import eager
+from fsa.losses.traced import loss_input, totals_of
+from ragged.arguments import checked
 
 
-@eager
+@checked
 def mmi_loss(
     num_graphs: Fsa,
     den_graph: Fsa,
@@ -39,10 +38,10 @@ def mmi_loss(
     check_reduction(reduction)
     if not math.isfinite(den_scale):
         raise ValueError(f"den_scale must be finite, not {den_scale}")
-    dense = as_dense(dense, "dense", lengths, may_wait=False)
+    dense = loss_input(dense, "dense", lengths)
     dense = dense._reading(dense._log_probs)  # The two gradients nearly cancel, which half precision cannot bear.
-    numerators = log_totals(Utterances(num_graphs, dense, names=("num_graphs", "dense"), checks_labels=False))
-    denominators = log_totals(Utterances(den_graph, dense, names=("den_graph", "dense"), checks_labels=False))
+    numerators = totals_of(num_graphs, dense, ("num_graphs", "dense"))
+    denominators = totals_of(den_graph, dense, ("den_graph", "dense"))
     no_path = numerators.minimum(denominators) == -math.inf  # Not where either is NaN.
     losses = (den_scale * denominators - numerators).masked_fill(no_path, math.inf)
     return reduced(losses, reduction, zero_infinity).to(dense._output.dtype)

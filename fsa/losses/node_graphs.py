@@ -9,6 +9,7 @@ from fsa.core.properties import Survey
 from fsa.core.structure import Structure
 from ragged.indexes import empty_ints
 from ragged.launch import kernel_enum, launch, words_in
+from ragged.launch.streams import Kept, is_capturing
 
 _ROOM = {each.name: int(each) for each in kernel_enum("LayoutRoom")}
 _HEADER = words_in("LayoutHeader")
@@ -28,7 +29,7 @@ class NodeGraphs(NamedTuple):
     is_valid: bool
 
 
-def _known(structure: Structure) -> dict[bool, NodeGraphs]:
+def _known(structure: Structure) -> dict[bool, Kept[NodeGraphs]]:
     return {}
 
 
@@ -43,10 +44,12 @@ def node_graphs_of(
     if delayed is not None:
         return _laid_out(structure, labels, survey, delayed, with_matrices)
     known = structure.derived(_known)
-    if (found := known.get(with_matrices)) and _is_same(found, labels):
+    if with_matrices in known and _is_same(found := known[with_matrices].get(), labels):
         return found
     labels = labels.clone() if labels.is_cpu else labels
-    found = known[with_matrices] = _laid_out(structure, labels, survey, None, with_matrices)
+    found = _laid_out(structure, labels, survey, None, with_matrices)
+    if not is_capturing():
+        known[with_matrices] = Kept(found, structure.device)
     return found
 
 

@@ -2,15 +2,13 @@
 
 from torch import Tensor
 
-from fsa.core.dense import Lengths, NetworkOutput, as_dense
+from fsa.core.dense import Lengths, NetworkOutput
 from fsa.core.fsa import Fsa
-from fsa.losses.derivatives import log_totals
-from fsa.losses.viterbi import best_totals
-from fsa.search.utterances import Utterances
-from ragged.launch import eager
+from fsa.losses.traced import loss_input, totals_of
+from ragged.arguments import checked
 
 
-@eager
+@checked
 def dense_tot_scores(
     graphs: Fsa,
     dense: NetworkOutput,
@@ -38,6 +36,4 @@ def dense_tot_scores(
     >>> dense_tot_scores(fsa.ctc_graph([[1]]), coin_tosses, [3]).exp()  # Six of the eight.
     tensor([0.7500], dtype=torch.float64)
     """
-    dense = as_dense(dense, "dense", lengths, may_wait=not log_semiring)
-    utterances = Utterances(graphs, dense, a_to_b_map, ("graphs", "dense"), checks_labels=not log_semiring)
-    return log_totals(utterances) if log_semiring else best_totals(utterances)
+    return totals_of(graphs, loss_input(dense, "dense", lengths), ("graphs", "dense"), a_to_b_map, log_semiring)

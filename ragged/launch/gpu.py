@@ -44,9 +44,14 @@ def _cupy() -> ModuleType:
     return cupy
 
 
+def team_size(kernel: str) -> int:
+    """An instantiation with "Wide" in its name has twice the workers, and a multiprocessor to itself."""
+    return 2 * TEAM_SIZE if "Wide" in kernel else TEAM_SIZE
+
+
 def _load(kernel: str) -> Any:
     """Onto the current device. CuPy compiles the kernel unless its cache on disk has it."""
-    return _cupy().RawModule(code=cuda_source(kernel, TEAM_SIZE), options=OPTIONS).get_function("fsa_kernel")
+    return _cupy().RawModule(code=cuda_source(kernel, team_size(kernel)), options=OPTIONS).get_function("fsa_kernel")
 
 
 @cache
@@ -89,4 +94,4 @@ def run(kernel: str, arguments: bytes, teams: int, device: torch.device) -> None
     cuda = _cupy().cuda
     stream = _Stream(torch.cuda.current_stream(device))
     with torch.cuda.device(device), cuda.Device(device.index), cuda.Stream.from_external(stream):
-        _compiled(kernel, device.index)((teams,), (TEAM_SIZE,), (np.void(arguments),))
+        _compiled(kernel, device.index)((teams,), (team_size(kernel),), (np.void(arguments),))

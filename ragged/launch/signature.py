@@ -107,6 +107,6 @@ def cuda_source(instantiation: str, team_size: int) -> str:
     return (
         f"#define TEAM_SIZE {team_size}\n{inline(header)}\n"
         f"using namespace fsa;\n"
-        'extern "C" __global__ void __launch_bounds__(TEAM_SIZE, 2)\n'
+        'extern "C" __global__ void __launch_bounds__(TEAM_SIZE, TEAM_SIZE > 256 ? 1 : 2)\n'
         f"fsa_kernel(const __grid_constant__ {instantiation} kernel) {{ run_team(kernel); }}\n"
     )

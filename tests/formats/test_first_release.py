@@ -68,6 +68,14 @@ def test_paused_searches_go_on(stored):
     assert len(stored["decode_states"]) == stored["online"].num_streams
 
 
+def test_streams_that_had_no_frames_yet_go_on():
+    search, stream = pickle.loads(gzip.decompress((Path(__file__).parent / "new-streams-1.pickle.gz").read_bytes()))
+    for each in (search, stream):
+        each.feed(FRAMES)
+    assert len(fsa.get_aux_labels(fsa.shortest_path(search.finish()))[0]) > 0
+    assert stream.finish().words == WORDS
+
+
 def test_the_module_paths_that_the_guides_taught_still_import():
     from fsa.algorithms.streaming import SearchStream
     from fsa.graphs.boost import boosted

@@ -63,7 +63,9 @@ def _loaded(ptx: Path, timed: bool, optimized: bool) -> ctypes.CDLL:
 def _ptx_of(kernel: str, strict: bool) -> Path:
     if strict:
         return build.ptx_file("#define FSA_CHECK_BOUNDS\n" + signature.cuda_source(kernel, STRICT_TEAM), "compute_90")
-    return build.ptx_file(signature.cuda_source(kernel, gpu.TEAM_SIZE), "sm_90")  # test_nvrtc.py makes the same files.
+    return build.ptx_file(
+        signature.cuda_source(kernel, gpu.team_size(kernel)), "sm_90"
+    )  # test_nvrtc.py makes the same files.
 
 
 @contextlib.contextmanager
@@ -105,7 +107,7 @@ class Simulator:
             driver.check_launch(kernel, arguments, teams, device)
         ptx, extents = _ptx_of(kernel, self.strict), reachable(kernel, arguments)
         runtime, library = _runtime(), _loaded(ptx, self.timed, self.optimized)
-        threads = STRICT_TEAM if self.strict else gpu.TEAM_SIZE
+        threads = STRICT_TEAM if self.strict else gpu.team_size(kernel)
         settings = _Settings(threads, ORDERS.index(self.order), self.races, self.timed, self.preempt)
         bounds = np.array([(address, address + size) for address, size in extents], np.uint64)
         stats = np.zeros(teams, STATS)

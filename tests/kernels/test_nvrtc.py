@@ -25,7 +25,7 @@ def builds(request):
     cases = [item.callspec.params for item in request.session.items if "builds" in getattr(item, "fixturenames", ())]
     pool = ThreadPoolExecutor(min(len(os.sched_getaffinity(0)), 8))
     yield {
-        (kernel, arch): pool.submit(build.ptx_file, signature.cuda_source(kernel, gpu.TEAM_SIZE), arch)
+        (kernel, arch): pool.submit(build.ptx_file, signature.cuda_source(kernel, gpu.team_size(kernel)), arch)
         for kernel, arch in ((case["kernel"], case["arch"]) for case in cases)
     }
     pool.shutdown(cancel_futures=True)

@@ -57,6 +57,17 @@ def distributions(device, dtype):
             yield from (found, *torch.autograd.grad(found.sum(), (log_probs, graph.scores)))
 
 
+def large_graphs(device, dtype):
+    """States have from 1 to 40 arcs. Their vector fits in shared memory for the first, and not for the second."""
+    for states in (1100, 5200):
+        sources = torch.arange(states, device=device)
+        sources = sources.repeat_interleave(1 + 39 // (1 + sources % 1100 // 8) + 3 * (sources < 1100))
+        dests = (torch.arange(len(sources), device=device) ** 2 // 7) % states
+        graph = fsa.Fsa.from_arcs(sources, dests, dests % 5, final_states=range(0, states, 9))
+        log_probs = scores(0, 1, 2, 5, device=device, dtype=dtype)
+        yield from (total := fsa.dense_tot_scores(graph, log_probs, [2]), *torch.autograd.grad(total, log_probs))
+
+
 def second_derivatives(device, dtype):
     lattices = fsa.intersect_dense(
         skewed_graphs(device, dtype), dense(scores(0, 2, 3, 5, device=device, dtype=dtype), [3, 2]), 99
@@ -171,6 +182,7 @@ PARTS = {
     automata: REALS,
     graph_losses: (*REALS, *HALVES),
     distributions: REALS,
+    large_graphs: (torch.float32,),
     second_derivatives: (torch.float64,),
     streams: REALS,
     ragged_numbers: (*REALS, torch.int32, torch.int64),

@@ -41,7 +41,7 @@ class _AdditiveScores(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, lm: Tensor, am: Tensor, transcripts: Transcripts, regular: bool) -> tuple[Tensor, Tensor]:
         lm_side, am_side = _Side.of(lm), _Side.of(am)
-        symbols, frames, _ = transcripts.extents
+        symbols, frames = transcripts.extents[:2]
         log_sums = _product(lm_side.exps, am_side.exps.mT)
         px, py = lm.new_empty((len(lm), symbols, frames + regular)), torch.empty_like(log_sums)
         ctx.symbols = transcripts.symbols
@@ -86,12 +86,12 @@ class _AdditiveScores(torch.autograd.Function):
 
 
 def additive_transcripts(
-    lm: Tensor, am: Tensor, symbols: Tensor, termination_symbol: int, boundary: Tensor | None
+    lm: Tensor, am: Tensor, symbols: Tensor, termination_symbol: int, boundary: Tensor | None, may_wait: bool = True
 ) -> Transcripts:
     check_scores(am, "am", batch=None, frames=None, classes=None)
     check_scores(lm, "lm", batch=len(am), positions=None, classes=am.shape[2])
     check_same_device(lm=lm.device, am=am.device)
-    transcripts = transcripts_of(symbols, termination_symbol, boundary, am)
+    transcripts = transcripts_of(symbols, termination_symbol, boundary, am, may_wait)
     check_shape(lm, "lm", batch=None, positions=symbols.shape[1] + 1, classes=None)
     return transcripts
 

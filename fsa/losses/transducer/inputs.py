@@ -1,5 +1,9 @@
-"""Checks the callers' arguments, on which the kernels rely for memory safety."""
+"""Checks the callers' arguments, on which the kernels rely for memory safety.
 
+What is on the host is refused at once. Without `may_wait`, a fault on a GPU is made harmless, and noted in `Extents`.
+"""
+
+import math
 import operator
 from typing import NamedTuple
 
@@ -7,7 +11,7 @@ import torch
 from torch import Tensor
 
 from fsa.losses.formats import check_floats
-from ragged.indexes import check_same_device, check_size, count_up
+from ragged.indexes import check_same_device, check_size, count_up, uploaded
 
 RNNT_TYPES = ("regular", "modified", "constrained")
 
@@ -56,11 +60,25 @@ class Extents(NamedTuple):
     symbols: int
     frames: int
     boundary: Tensor  # int32 [utterance][s_begin, t_begin, s_end, t_end], and a copy of the caller's
+    on_host: Tensor | None = None  # The same, if the host has it.
+    faults: Tensor | None = None  # [utterance] whether its input is wrong
+
+    def with_faults(self, faults: Tensor) -> "Extents":
+        return self._replace(faults=faults if self.faults is None else self.faults | faults)
+
+    def spoiled(self, totals: Tensor) -> Tensor:
+        """[utterance] `totals`, with NaN for each fault."""
+        return totals if self.faults is None else totals.masked_fill(self.faults, math.nan)
+
+    def beside(self, tensor: Tensor) -> "Extents":
+        """On the host, if both it and `tensor` are."""
+        return self._replace(boundary=self.on_host) if tensor.is_cpu and self.on_host is not None else self
 
     def unbounded(self) -> "Extents":
         """The same sizes, with nothing counted as padding."""
-        whole = self.boundary.new_tensor([0, 0, self.symbols, self.frames])
-        return self._replace(boundary=whole.repeat(len(self.boundary), 1))
+        return self._replace(
+            boundary=_whole(len(self.boundary), self.symbols, self.frames, self.boundary.device), on_host=None
+        )
 
     def lengths(self) -> tuple[Tensor, ...]:
         """[utterance] symbols, and [utterance] frames."""
@@ -83,16 +101,31 @@ class Extents(NamedTuple):
         return self._within(self.frames, 1)
 
 
-def extents_of(boundary: Tensor | None, batch: int, symbols: int, frames: int, device: torch.device) -> Extents:
+def _whole(batch: int, symbols: int, frames: int, device: torch.device) -> Tensor:
+    boundary = torch.zeros((batch, 4), dtype=torch.int32, device=device)
+    boundary[:, 2].fill_(symbols)
+    boundary[:, 3].fill_(frames)
+    return boundary
+
+
+def extents_of(
+    boundary: Tensor | None, batch: int, symbols: int, frames: int, device: torch.device, may_wait: bool = True
+) -> Extents:
     check_size(symbols + frames + 2, "symbols and frames")
     if boundary is None:
-        return Extents(symbols, frames, torch.empty((batch, 4), dtype=torch.int32, device=device)).unbounded()
+        whole = _whole(batch, symbols, frames, torch.device("cpu"))
+        return Extents(
+            symbols, frames, whole if whole.device == device else _whole(batch, symbols, frames, device), whole
+        )
     check_ints(boundary, "boundary", batch=batch, bounds=4)
     begins, ends = boundary[:, :2], boundary[:, 2:]
-    wrong = ((begins < 0) | (begins > ends) | (ends > ends.new_tensor([symbols, frames]))).any(1)
+    wrong = ((begins < 0) | (begins > ends)).any(1) | (ends[:, 0] > symbols) | (ends[:, 1] > frames)
+    if not (may_wait or boundary.is_cpu or boundary.device != device):
+        return Extents(symbols, frames, boundary.masked_fill(wrong[:, None], 0).int().contiguous(), None, wrong)
     cause = f"but needs 0 <= s_begin <= s_end <= {symbols} and 0 <= t_begin <= t_end <= {frames}"
     check_entries(boundary, "boundary", wrong, cause, ValueError)
-    return Extents(symbols, frames, boundary.to(device, torch.int32, copy=True, memory_format=torch.contiguous_format))
+    on_host = boundary.to("cpu", torch.int32, copy=True, memory_format=torch.contiguous_format)
+    return Extents(symbols, frames, uploaded(on_host, device), on_host)
 
 
 class Transcripts(NamedTuple):
@@ -106,7 +139,9 @@ class Transcripts(NamedTuple):
         return self._replace(extents=self.extents.unbounded())
 
 
-def transcripts_of(symbols: Tensor, termination_symbol: int, boundary: Tensor | None, scores: Tensor) -> Transcripts:
+def transcripts_of(
+    symbols: Tensor, termination_symbol: int, boundary: Tensor | None, scores: Tensor, may_wait: bool = True
+) -> Transcripts:
     """`scores` is [utterance][frame]...[class]."""
     check_ints(symbols, "symbols", batch=len(scores), symbols=None)
     classes = check_size(scores.shape[-1], "classes")
@@ -115,20 +150,28 @@ def transcripts_of(symbols: Tensor, termination_symbol: int, boundary: Tensor | 
     blank = operator.index(termination_symbol)
     if not 0 <= blank < classes:
         raise IndexError(f"termination_symbol is {blank}, out of range for {classes} classes")
-    extents = extents_of(boundary, len(scores), symbols.shape[1], scores.shape[1], scores.device)
-    symbols = symbols.to(scores.device)
+    extents = extents_of(boundary, len(scores), symbols.shape[1], scores.shape[1], scores.device, may_wait)
+    near = extents.beside(symbols)
+    symbols = uploaded(symbols, near.boundary.device)
     unknown = (symbols < 0) | (symbols >= classes)
-    check_entries(symbols, "symbols", unknown & extents.used_symbols(), f"out of range for {classes} classes")
-    return Transcripts(symbols.masked_fill(unknown, blank).int().contiguous(), blank, extents)
+    if may_wait or symbols.is_cpu:
+        check_entries(symbols, "symbols", unknown & near.used_symbols(), f"out of range for {classes} classes")
+    else:
+        extents = extents.with_faults((unknown & near.used_symbols()).any(1))
+    return Transcripts(uploaded(symbols.masked_fill(unknown, blank).int().contiguous(), scores.device), blank, extents)
 
 
-def band_starts(ranges: Tensor, extents: Extents, width: int) -> Tensor:
+def band_starts(ranges: Tensor, extents: Extents, width: int, may_wait: bool = True) -> tuple[Tensor, Extents]:
     """int32 [utterance][frame] -> the first s of its range. In padding, it is only kept within the grid."""
     check_ints(ranges, "ranges", batch=len(extents.boundary), frames=extents.frames, s_range=width)
     if not 1 <= width <= extents.symbols + 1:
         raise ValueError(f"ranges must be 1 to {extents.symbols + 1} wide for {extents.symbols} symbols, not {width}")
-    ranges = ranges.to(extents.boundary.device)
+    near = extents.beside(ranges)
+    ranges = uploaded(ranges, near.boundary.device)
     starts = ranges[:, :, 0].clamp(0, extents.symbols + 1 - width)
-    wrong = (ranges != starts[:, :, None] + count_up(width, ranges.device)).any(2) & extents.used_frames()
-    check_entries(ranges, "ranges", wrong, f"but must count up by ones within 0 to {extents.symbols}", ValueError)
-    return starts.int().contiguous()
+    wrong = (ranges != starts[:, :, None] + count_up(width, ranges.device)).any(2) & near.used_frames()
+    if may_wait or ranges.is_cpu:
+        check_entries(ranges, "ranges", wrong, f"but must count up by ones within 0 to {extents.symbols}", ValueError)
+    else:
+        extents = extents.with_faults(wrong.any(1))
+    return uploaded(starts.int().contiguous(), extents.boundary.device), extents

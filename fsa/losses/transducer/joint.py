@@ -25,19 +25,27 @@ def whole_band(logits: Tensor, transcripts: Transcripts) -> Band:
     return Band(transcripts, logits.new_zeros(logits.shape[:2], dtype=torch.int32))
 
 
-def unpruned_band(logits: Tensor, symbols: Tensor, termination_symbol: int, boundary: Tensor | None) -> Band:
+def unpruned_band(
+    logits: Tensor, symbols: Tensor, termination_symbol: int, boundary: Tensor | None, may_wait: bool = True
+) -> Band:
     check_scores(logits, "logits", batch=None, frames=None, positions=None, classes=None)
-    transcripts = transcripts_of(symbols, termination_symbol, boundary, logits)
+    transcripts = transcripts_of(symbols, termination_symbol, boundary, logits, may_wait)
     check_shape(logits, "logits", batch=None, frames=None, positions=symbols.shape[1] + 1, classes=None)
     return whole_band(logits, transcripts)
 
 
 def pruned_band(
-    logits: Tensor, symbols: Tensor, ranges: Tensor, termination_symbol: int, boundary: Tensor | None
+    logits: Tensor,
+    symbols: Tensor,
+    ranges: Tensor,
+    termination_symbol: int,
+    boundary: Tensor | None,
+    may_wait: bool = True,
 ) -> Band:
     check_scores(logits, "logits", batch=None, frames=None, s_range=None, classes=None)
-    transcripts = transcripts_of(symbols, termination_symbol, boundary, logits)
-    return Band(transcripts, band_starts(ranges, transcripts.extents, logits.shape[2]))
+    transcripts = transcripts_of(symbols, termination_symbol, boundary, logits, may_wait)
+    starts, extents = band_starts(ranges, transcripts.extents, logits.shape[2], may_wait)
+    return Band(transcripts._replace(extents=extents), starts)
 
 
 def _launch(kernel: str, logits: Tensor, band: Band, hat: bool, **arguments: Tensor) -> None:

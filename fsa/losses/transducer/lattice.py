@@ -32,7 +32,7 @@ def pruned_ranges_to_lattice(
     frames, symbols = frames.to(device, torch.int64), symbols.to(device, torch.int64)
     extents = extents_of(None, batch, symbols.shape[1], max_frames, device)
     extents.boundary[:, 3] = frames
-    starts = band_starts(ranges, extents, width).long()[:, :, None]
+    starts = band_starts(ranges, extents, width)[0].long()[:, :, None]
 
     # Each node, [utterance][frame][slot], is offered two arcs: its symbol or the final arc, and then blank.
     t, slot, ends = count_up(max_frames, device)[:, None], count_up(width, device), frames[:, None, None]

@@ -5,13 +5,14 @@ from typing import NamedTuple
 
 import torch
 from torch import Tensor
+from torch.compiler import is_dynamo_compiling
 
 from fsa.core.dense import checked_lengths
-from fsa.losses.transducer.inputs import check_ints, check_scores, extents_of
+from fsa.losses.transducer.inputs import Extents, check_ints, check_scores
 from fsa.losses.transducer.losses import rnnt_loss_pruned, rnnt_loss_smoothed
 from fsa.losses.transducer.pruning import best_ranges, do_rnnt_pruning
-from ragged.indexes import check_same_device
-from ragged.launch import eager
+from ragged.arguments import checked
+from ragged.indexes import check_same_device, uploaded
 
 
 class TransducerLosses(NamedTuple):
@@ -28,7 +29,18 @@ def _zero_padded(inputs: Tensor, name: str, used: Tensor) -> Tensor:
     return torch.where(used[:, :, None], inputs, 0)
 
 
-@eager
+def _lengths(given: Tensor | Sequence[int], name: str, am: Tensor, most: int) -> Tensor:
+    """Checked, and on the host; unless that would take a wait, or break a compiled graph."""
+    if not (is_dynamo_compiling() or (isinstance(given, Tensor) and given.is_cuda and given.device == am.device)):
+        return checked_lengths(given, len(am), name, most)
+    lengths = given if isinstance(given, Tensor) else torch.tensor(given, device="cpu")
+    check_ints(
+        lengths if lengths.is_floating_point() or lengths.dtype == torch.bool else lengths.long(), name, batch=len(am)
+    )
+    return lengths.long()
+
+
+@checked
 def pruned_transducer_loss(
     lm: Tensor,
     am: Tensor,
@@ -66,17 +78,19 @@ def pruned_transducer_loss(
     check_ints(symbols, "symbols", batch=len(am), symbols=None)
     if not callable(joiner):
         raise TypeError(f"joiner must be callable, not {type(joiner).__name__}")
-    ends = (
-        checked_lengths(symbol_lengths, len(am), "symbol_lengths", symbols.shape[1]),
-        checked_lengths(frame_lengths, len(am), "frame_lengths", am.shape[1]),
-    )
-    boundary = torch.nn.functional.pad(torch.stack(ends, 1), (2, 0))  # On the CPU, checking it costs no wait.
+    ends = [
+        _lengths(symbol_lengths, "symbol_lengths", am, symbols.shape[1]),
+        _lengths(frame_lengths, "frame_lengths", am, am.shape[1]),
+    ]
+    if ends[0].device != ends[1].device:
+        ends = [uploaded(each, am.device) for each in ends]
+    boundary = torch.nn.functional.pad(torch.stack(ends, 1), (2, 0))
     options = boundary, rnnt_type, delay_penalty, reduction
     simple, (px_grad, py_grad) = rnnt_loss_smoothed(
         lm, am, symbols, termination_symbol, lm_only_scale, am_only_scale, *options, True, zero_infinity=zero_infinity
     )
     ranges = best_ranges(px_grad, py_grad, boundary, s_range, by_both_arcs=False)
-    extents = extents_of(boundary, len(am), symbols.shape[1], am.shape[1], am.device)
+    extents = Extents(symbols.shape[1], am.shape[1], uploaded(boundary, am.device))
     joiner_am = _zero_padded(am if joiner_am is None else joiner_am, "joiner_am", extents.used_frames())
     joiner_lm = _zero_padded(lm if joiner_lm is None else joiner_lm, "joiner_lm", extents.used_positions())
     logits = joiner(*do_rnnt_pruning(joiner_am, joiner_lm, ranges))

@@ -70,12 +70,12 @@ def grid_totals(px: Tensor, py: Tensor, extents: Extents, return_grad: bool) -> 
     """[utterance] totals, and occupancies that are only meaningful with `return_grad`."""
     occupancy = bool(return_grad) or needs_grad(px) or needs_grad(py)
     totals, px_grad, py_grad, _ = _Recursion.apply(px, py, None, extents, px.shape[2] > py.shape[2], occupancy)
-    return totals, (px_grad, py_grad)
+    return extents.spoiled(totals), (px_grad, py_grad)
 
 
 def band_totals(emit: Tensor, blank: Tensor, starts: Tensor, extents: Extents, regular: bool) -> Tensor:
     """[utterance] totals of scores laid out as [utterance][frame][slot], where slot 0 is s = `starts`."""
-    return _Recursion.apply(emit, blank, starts, extents, regular, needs_grad(emit))[0]
+    return extents.spoiled(_Recursion.apply(emit, blank, starts, extents, regular, needs_grad(emit))[0])
 
 
 @eager
