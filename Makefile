@@ -29,6 +29,7 @@ tutorials: .venv/built .venv/tools .venv/docs
 bench: .venv/built
 	$(BIN)/python benchmarks/compare.py
 	$(BIN)/python benchmarks/layers.py
+	$(BIN)/python benchmarks/structured.py
 
 # `make recipes ONLY="nemo speechbrain"` runs some stages.
 recipes: .venv/built

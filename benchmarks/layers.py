@@ -110,17 +110,21 @@ def race(parameters, variants):
     """The best seconds of each variant, and our relative error."""
     (_, value, grad), *_, (_, our_value, our_grad) = [step(variant, parameters) for variant in variants.values()]
     times = {name: [] for name in variants}
-    for _ in range(9):  # In turns, since the machine's speed drifts.
+    for turn in range(200):  # In turns, since the machine's speed drifts.
         for name, spent in times.items():
-            if sum(spent) < 3:
+            if sum(spent) < (3 if turn < 9 else 0.1):
                 spent.append(step(variants[name], parameters)[0])
     error = max(abs(our_value / value - 1), float((our_grad - grad).abs().max() / grad.abs().max()))
     return {name: min(spent) for name, spent in times.items()}, error
 
 
-def main():
-    jobs = {job.__name__: job for job in (encoder, lstm, matmul)}
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+def milliseconds(seconds):
+    return f"{1000 * seconds:,.{2 if seconds < 0.001 else 1}f} ms"
+
+
+def report(functions, description):
+    jobs = {job.__name__: job for job in functions}
+    parser = argparse.ArgumentParser(description=description, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("names", nargs="*", help=f"the jobs to run, of {', '.join(jobs)} (default: all)")
     args = parser.parse_args()
     if unknown := set(args.names) - set(jobs):
@@ -133,10 +137,10 @@ def main():
         for case, target, parameters, variants in jobs[name]():
             times, error = race(parameters, variants)
             ours = times.pop("ours")
-            others = ", ".join(f"{variant} {1000 * seconds:,.1f} ms" for variant, seconds in times.items())
+            others = ", ".join(f"{variant} {milliseconds(seconds)}" for variant, seconds in times.items())
             speed = against(min(times.values()) / ours, round(target, 2), is_floor=True)
-            print(f"| `{name}` | {case} | {1000 * ours:.1f} ms | {others} | {speed} | {error:.0e} |", flush=True)
+            print(f"| `{name}` | {case} | {milliseconds(ours)} | {others} | {speed} | {error:.0e} |", flush=True)
 
 
 if __name__ == "__main__":
-    main()
+    report([encoder, lstm, matmul], __doc__)
