@@ -32,6 +32,7 @@ from fsa.core.symbols import SymbolTable
 from fsa.decoding.align import Alignment, align
 from fsa.decoding.boost import boosted
 from fsa.decoding.decoder import Decoder
+from fsa.decoding.grammar_graph import compile_grammar
 from fsa.decoding.graph import lexicon_of
 from fsa.decoding.hlg import compile_hlg
 from fsa.decoding.matching import get_best_matching_stats
@@ -39,6 +40,7 @@ from fsa.decoding.result import Decoding, Hypothesis
 from fsa.decoding.shorthands import get_aux_labels, get_lattice, one_best_decoding
 from fsa.decoding.spans import Span
 from fsa.decoding.stream import DecoderStream, PartialResult
+from fsa.decoding.tuning import Tuning, tune
 from fsa.graphs.ctc import ctc_graph, ctc_topo
 from fsa.graphs.frames import convert_dense_to_fsa_vec
 from fsa.graphs.levenshtein import levenshtein_alignment, levenshtein_graph
@@ -103,6 +105,7 @@ from fsa.words.grammar import grammar_fsa, save_grammar
 from fsa.words.lexicon import Lexicon
 from fsa.words.ngrams import NgramModel, Perplexity, load_lm, perplexity, prune_lm, read_arpa, save_lm, train_lm
 from fsa.words.tokens import read_tokens
+from fsa.words.word_grammars import read_grammar
 from ragged import RaggedShape, RaggedTensor
 from ragged.indexes import index_select
 
@@ -149,11 +152,13 @@ __all__ = [
     "Span",
     "Structure",
     "TransducerLosses",
+    "Tuning",
     "add_epsilon_self_loops",
     "arc_sort",
     "boosted",
     "cat",
     "closure",
+    "compile_grammar",
     "compose",
     "concat",
     "connect",
@@ -199,6 +204,7 @@ __all__ = [
     "perplexity",
     "save_grammar",
     "read_arpa",
+    "read_grammar",
     "read_openfst",
     "remove_epsilon",
     "remove_epsilon_self_loops",
@@ -213,6 +219,7 @@ __all__ = [
     "token_lm",
     "top_sort",
     "trivial_graph",
+    "tune",
     "union",
     "write_openfst",
     # k2's spellings, for programs written against it

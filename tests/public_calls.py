@@ -196,6 +196,8 @@ align(log_probs, lengths, [[1, 2], [3]], blank=0); align(speech[None], [6], ['a 
 Decoder(hlg, word_bonus=0.5, boost={'ab': 1.0, 'ba': 1.0}, device=device)
 decoder.__call__(speech[None], ints([6])); decoder.lattices(speech[None], ints([6]))
 Decoder.from_lm(ngrams, tokens, lm_scale=0.5, boost={'ab': -1.0}, beam=8.0, max_active=20, device=device)
+Decoder.from_grammar(['a ab', 'cab'], tokens, blank=0); compile_grammar(['a ab'], tokens); read_grammar(['a ab'])
+Decoder(hlg, reject=2.0).__call__([speech]); tune(decoder, [speech], ['a ab'], lm_scales=[0.5], word_bonuses=[0.0, 1.0])
 decoder.stream(); Decoder(hlg); decoder.stream().feed(speech); decoder.stream().finish(); decoding.nbest(2)
 boosted(hlg, {'ba': 1.0}); lexicon_of(hlg); read_tokens(['<blk>', 'a']); SearchStream(topo, 20.0, 8.0, 1, 50)
 search.feed(log_probs[0]); search.partial(True); search.finish()
@@ -212,7 +214,7 @@ CALLS = [call.strip() for line in CALLS.splitlines() for call in line.split(";")
 COVERED_ELSEWHERE = {
     "tests/formats": "load save read_arpa read_openfst write_openfst to_dot Fsa.draw Fsa.from_str Fsa.from_openfst "
     "load_lm save_lm",
-    "tests/cli": "save_grammar",
+    "tests/cli": "save_grammar Tuning Tuning.plot",
     "tests/core": "SymbolTable SymbolTable.get SymbolTable.from_str SymbolTable.from_file SymbolTable.to_file",
     "tests/graphs": "Lexicon.from_file Lexicon.from_sentencepiece",
     "tests/ragged_tensors": "from_arrow from_awkward from_nested from_sparse_csr RaggedTensor.to_arrow "

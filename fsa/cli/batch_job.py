@@ -2,8 +2,8 @@
 
 import argparse
 import datetime
-import math
 import os
+import time
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, TypeVar
 
@@ -14,9 +14,11 @@ from torch import Tensor
 from fsa.core.progress import progress_bar, say
 
 R = TypeVar("R")
+_Outcomes = dict[str, tuple[str | None, Any]]  # Name -> what went wrong, or else None and the result.
 
 _BATCH_SIZE = {"cpu": 32, "cuda": 128}
 _MAX_BATCH_CELLS = 1 << 27  # Of the padded log-probabilities.
+_BATCH_SECONDS = 5.0  # Of reading, which may run a network. An interruption loses about this much.
 _LONGEST_WAIT = datetime.timedelta(days=1)  # For another process to finish its batch.
 
 
@@ -24,16 +26,8 @@ class Skipped(Exception):
     """Utterances were skipped, and each has been reported."""
 
 
-def add_emissions_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("emissions", help="an .npz file with [frame][class] log-probabilities for each utterance id")
-    parser.add_argument(
-        "--frame-seconds", type=float, default=0.02, metavar="X", help="the time between frames (default: %(default)s)"
-    )
-
-
-def check_frame_seconds(seconds: float) -> None:
-    if not 1e-6 <= seconds < math.inf:  # Times are written to the microsecond at best.
-        raise ValueError(f"--frame-seconds must be a positive number, from 0.000001 up, not {seconds}")
+def add_device_argument(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--device", default="cpu", help="cpu, cuda or cuda:N (default: %(default)s)")
 
 
 def usable_device(name: str) -> torch.device:
@@ -49,8 +43,8 @@ def usable_device(name: str) -> torch.device:
 class BatchJob:
     """The utterances of one command. Only the leading process gets results, so only it should write anything."""
 
-    def __init__(self, names: Sequence[str], device: torch.device) -> None:
-        self._names, self._batch_size = names, _BATCH_SIZE[device.type]
+    def __init__(self, device: torch.device) -> None:
+        self._batch_size = _BATCH_SIZE[device.type]
         shared = dist.is_available() and dist.is_torchelastic_launched()
         self._rank, self._count = (int(os.environ["RANK"]), int(os.environ["WORLD_SIZE"])) if shared else (0, 1)
         self.leads = self._rank == 0
@@ -58,31 +52,44 @@ class BatchJob:
         self._done = self._failed = 0
 
     def results(
-        self, read: Callable[[str], Tensor], work: Callable[[dict[str, Tensor]], Sequence[R]], stage: str
-    ) -> Iterator[tuple[str, R]]:
-        """Each utterance's name and result, in order. Call `finish` once they are written.
+        self,
+        names: Sequence[str],
+        read: Callable[[str], Tensor],
+        work: Callable[[dict[str, Tensor]], Sequence[R]],
+        stage: str,
+        num_done: int = 0,
+    ) -> Iterator[tuple[str, R | None]]:
+        """Each of the leader's `names` with its result, or None if it failed, as they come. Then call `finish`.
 
         `read` gives an utterance's [frame][class] scores, and `work` a picklable result for each of a batch.
         A ValueError, OSError or RuntimeError from either skips only the utterance that causes it.
+        `num_done` counts the results of an earlier run.
         """
         if self._count > 1:
             dist.init_process_group("gloo", timeout=_LONGEST_WAIT)
-        step = self._batch_size * self._count
-        with progress_bar(len(self._names), desc=stage, unit="utterance", disable=not self.leads) as bar:
-            for start in range(0, len(self._names), step):
-                names = self._names[start : start + step]
-                outcomes = self._gathered(_outcomes(names[self._rank :: self._count], read, work))
-                for name in names if self.leads else ():
-                    problem, result = outcomes[name]
+        names, self._done = self._from_leader(names), num_done
+        batches, left = _batches(names[self._rank :: self._count], self._batch_size, read, work), len(names)
+        with progress_bar(
+            num_done + left, initial=num_done, desc=stage, unit="utterance", disable=not self.leads
+        ) as bar:
+            while left:
+                outcomes = self._gathered(next(batches, {}))
+                for name, (problem, result) in outcomes.items():
                     self._count_outcome(name, problem)
-                    if problem is None:
-                        yield name, result
-                bar.update(len(names))
+                    yield name, result
+                bar.update(len(outcomes))
+                left = self._from_leader(left - len(outcomes))
         if self._count > 1:
             dist.barrier()
             dist.destroy_process_group()
 
-    def _gathered(self, outcomes: dict[str, Any]) -> dict[str, Any]:
+    def _from_leader(self, value: R) -> R:
+        held = [value]
+        if self._count > 1:
+            dist.broadcast_object_list(held)
+        return held[0]
+
+    def _gathered(self, outcomes: _Outcomes) -> _Outcomes:
         if self._count == 1:
             return outcomes
         parts: list[Any] = [{}] * self._count
@@ -116,32 +123,36 @@ def _describe(error: Exception) -> str:
     return " ".join(text.splitlines())
 
 
-def _outcomes(
-    names: Sequence[str], read: Callable[[str], Tensor], work: Callable[[dict[str, Tensor]], Sequence[Any]]
-) -> dict[str, tuple[str | None, Any]]:
-    """Name -> what went wrong, or else None and the result."""
-    outcomes: dict[str, tuple[str | None, Any]] = {}
+def _worked(batch: dict[str, Tensor], work: Callable[[dict[str, Tensor]], Sequence[Any]]) -> _Outcomes:
+    try:
+        return {name: (None, result) for name, result in zip(batch, work(batch) if batch else (), strict=True)}
+    except _FAULTS as error:
+        if len(batch) == 1:
+            return {name: (_describe(error), None) for name in batch}
+    return {name: _worked({name: frames}, work)[name] for name, frames in batch.items()}
 
-    def attempt(batch: dict[str, Tensor]) -> None:
-        try:
-            outcomes.update({name: (None, result) for name, result in zip(batch, work(batch), strict=True)})
-        except _FAULTS as error:
-            if len(batch) == 1:
-                outcomes[next(iter(batch))] = _describe(error), None
-        for name in batch.keys() - outcomes.keys():
-            attempt({name: batch[name]})
 
+def _batches(
+    names: Sequence[str],
+    batch_size: int,
+    read: Callable[[str], Tensor],
+    work: Callable[[dict[str, Tensor]], Sequence[Any]],
+) -> Iterator[_Outcomes]:
+    """A batch ends when it is full, or has taken long to read."""
+    outcomes: _Outcomes = {}
     batch: dict[str, Tensor] = {}
-    for name in names:
+    began = time.monotonic()
+    for i, name in enumerate(names, 1):
         try:
-            frames = read(name)
+            batch[name], outcomes[name] = read(name), (None, None)
         except _FAULTS as error:
             outcomes[name] = _describe(error), None
-            continue
-        if batch and max(each.numel() for each in (frames, *batch.values())) * (len(batch) + 1) > _MAX_BATCH_CELLS:
-            attempt(batch)
+        if len(batch) > 1 and max(map(Tensor.numel, batch.values())) * len(batch) > _MAX_BATCH_CELLS:
+            last = {name: batch.pop(name)}
+            outcomes |= _worked(batch, work)
+            batch = last
+        if i == len(names) or len(outcomes) == batch_size or time.monotonic() - began > _BATCH_SECONDS:
+            outcomes |= _worked(batch, work)
             batch = {}
-        batch[name] = frames
-    if batch:
-        attempt(batch)
-    return outcomes
+            yield outcomes
+            outcomes, began = {}, time.monotonic()

@@ -34,7 +34,7 @@ def checked_output(output: FilePath, *inputs: FilePath | None) -> Path:
     output = Path(output)
     if output.is_dir() or not output.parent.is_dir():  # Better said now than after minutes of work.
         raise ValueError(f"{output}: the output must be a file in a folder that exists")
-    if output.exists() and any(given and Path(given).exists() and output.samefile(given) for given in inputs):
+    if output.is_file() and any(given and Path(given).exists() and output.samefile(given) for given in inputs):
         raise ValueError(f"{output}: the output would overwrite an input")
     return output
 

@@ -47,7 +47,7 @@ def _warm() -> Fact:
     if not torch.cuda.is_available():
         raise RuntimeError(f"--warm needs a GPU to compile for, but {_why_no_gpu()}")
     start, count, gpus = time.perf_counter(), len(_native.host_kernels()), torch.cuda.device_count()
-    with progress_bar(count * gpus, desc="compiling", unit=" kernels", disable=None) as bar:
+    with progress_bar(count * gpus, desc="compiling", unit=" kernels") as bar:
         for index in range(gpus):
             for _ in gpu.warm(index):
                 bar.update()

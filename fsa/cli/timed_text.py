@@ -1,7 +1,8 @@
-"""Words with times, as JSON, NIST's CTM, SubRip subtitles and Praat's TextGrid. Spans come in the order of time."""
+"""Words with times, as JSON, NIST's CTM, SubRip, WebVTT and Praat's TextGrid. Spans come in the order of time."""
 
+import html
 import json
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
 from fsa.core.files import split_fields
 from fsa.decoding.spans import Span
@@ -9,6 +10,25 @@ from fsa.decoding.subtitles import cues
 
 # SubRip has no escapes, and players read these as markup. Their full-width forms look the same and mean nothing.
 _WITHOUT_MARKUP = {ord(mark): ord(mark) + 0xFEE0 for mark in "<>{}\\"}
+
+
+def timed_text(
+    form: str,
+    utterance_id: str,
+    words: Sequence[Span],
+    tokens: Sequence[Span],
+    num_frames: int,
+    frame_seconds: float,
+    fields: Mapping[str, object],
+) -> str:
+    """One utterance in any of the formats. Only JSON holds the `fields`."""
+    if form == "jsonl":
+        return json_line(utterance_id, words, tokens, frame_seconds, **fields) + "\n"
+    if form == "ctm":
+        return "".join(line + "\n" for line in ctm_lines(utterance_id, words, frame_seconds))
+    if form == "textgrid":
+        return textgrid_text(words, tokens, num_frames, frame_seconds)
+    return (srt_text if form == "srt" else vtt_text)(words, frame_seconds)
 
 
 def json_line(
@@ -41,6 +61,16 @@ def srt_text(words: Sequence[Span], frame_seconds: float) -> str:
         start, end = (_clock(_milliseconds(frame, frame_seconds)) for frame in (cue.start, cue.end))
         text = "\n".join(cue.lines).translate(_WITHOUT_MARKUP)
         blocks.append(f"{number}\n{start} --> {end}\n{text}\n\n")
+    return "".join(blocks)
+
+
+def vtt_text(words: Sequence[Span], frame_seconds: float) -> str:
+    """A WebVTT file, with the same cues as `srt_text`."""
+    blocks = ["WEBVTT\n\n"]
+    for cue in cues(words, frame_seconds):
+        start, end = (_clock(_milliseconds(frame, frame_seconds)).replace(",", ".") for frame in (cue.start, cue.end))
+        text = html.escape("\n".join(cue.lines), quote=False)
+        blocks.append(f"{start} --> {end}\n{text}\n\n")
     return "".join(blocks)
 
 

@@ -26,7 +26,7 @@ def are_logits(frames: Tensor, name: str, padded: Tensor | None = None) -> bool:
     """
     if frames.numel() == 0:
         return False
-    sample = frames.detach()[:: -(-len(frames) // _SAMPLED_FRAMES)].float().cpu().numpy()
+    sample = frames.detach()[:: -(-len(frames) // _SAMPLED_FRAMES)].float().cpu().numpy(force=True)
     with np.errstate(all="ignore"):  # On so few numbers NumPy is several times quicker than torch.
         if np.abs(np.log(np.exp(sample).sum(1))).max() < _ROUNDING:
             return False

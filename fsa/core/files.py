@@ -6,10 +6,12 @@ import lzma
 import mmap
 import os
 import re
+import stat
+import sys
 import uuid
 import zlib
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from io import BufferedReader
 from pathlib import Path
 from typing import Any, BinaryIO, cast
@@ -21,6 +23,7 @@ from fsa.core.progress import fraction_bar
 FilePath = str | os.PathLike[str]
 
 _CHUNK_BYTES = 1 << 18
+_MOST_LINKS = 40
 # A suffix -> the format's name, how its files begin, and its module.
 COMPRESSIONS: dict[str, tuple[str, bytes, Any]] = {
     ".gz": ("gzip", rb"\x1f\x8b", gzip),
@@ -159,25 +162,76 @@ def numbered_fields(text: str) -> Iterator[tuple[int, list[str]]]:
             yield number, fields
 
 
+def _descriptor(path: FilePath) -> int | None:
+    """The open file that a name such as /dev/stdout or /dev/fd/3 stands for."""
+    link = Path(path).absolute()
+    for _ in range(_MOST_LINKS):
+        if link.name.isdecimal() and os.path.realpath(link.parent) == os.path.realpath("/dev/fd"):
+            return int(link.name)
+        if not link.is_symlink():
+            break
+        link = link.parent / link.readlink()
+    return None
+
+
+def is_stream(path: FilePath) -> bool:
+    """Whether this names a device, a pipe or an open file, which can be written to but not replaced."""
+    return _descriptor(path) is not None or (os.path.exists(path) and not os.path.isfile(path))
+
+
 @contextmanager
-def atomic_write(path: FilePath) -> Iterator[BinaryIO]:
-    """A file that takes the place of `path` only once the block has finished."""
-    target = Path(path).resolve()
-    if target.exists() and not target.is_file():  # Renaming would replace a device or a pipe.
-        with open(path, "wb") as file:
-            yield file
-        return
-    partial = target.with_name(f".{uuid.uuid4().hex}.partial")
+def _streaming(path: FilePath) -> Iterator[BinaryIO]:
+    """Opening an open file's name again would empty the file, although the shell's `>>` is to append."""
+    descriptor = _descriptor(path)
+    sys.stdout.flush()
+    with open(path if descriptor is None else os.dup(descriptor), "wb") as file:
+        yield file
+
+
+def _nameless_file(folder: Path) -> int | None:
+    """Linux can name a file once it is whole, so that even a killed process leaves nothing behind."""
+    with suppress(AttributeError, OSError):
+        if os.path.isdir("/proc/self/fd"):
+            return os.open(folder, os.O_TMPFILE | os.O_WRONLY, 0o666)
+    return None
+
+
+@contextmanager
+def _replacing(target: Path, partial: Path) -> Iterator[BinaryIO]:
+    nameless = _nameless_file(target.parent)
     try:
-        with open(partial, "xb") as file:
+        with open(partial, "xb") if nameless is None else open(nameless, "wb") as file:
+            with suppress(OSError):  # There is no old file, or the file system has no modes.
+                old = target.stat()
+                os.fchmod(file.fileno(), stat.S_IMODE(old.st_mode))
+                os.fchown(file.fileno(), -1, old.st_gid)
+                os.fchown(file.fileno(), old.st_uid, -1)
             yield file
+            if nameless is not None:
+                file.flush()
+                # The path is absolute. Giving a folder's descriptor only makes Python follow the link.
+                os.link(f"/proc/self/fd/{nameless}", partial, src_dir_fd=nameless, follow_symlinks=True)
         os.replace(partial, target)
-    except OSError as error:
-        if error.errno and error.filename in (None, str(partial)):
-            error.filename = os.fspath(path)
-        raise
     finally:
         partial.unlink(missing_ok=True)
+
+
+@contextmanager
+def atomic_write(path: FilePath) -> Iterator[BinaryIO]:
+    """A file that takes the place of `path`, with its mode and owner, only once the block has finished."""
+    target = Path(path).resolve()
+    partial = target.with_name(f".{uuid.uuid4().hex}.partial")
+    try:
+        with _streaming(path) if is_stream(path) else _replacing(target, partial) as file:
+            yield file
+    except (OSError, RuntimeError) as error:
+        # torch.save answers a failed write with an error of its own, which does not give the cause.
+        cause = error if isinstance(error, OSError) else error.__context__
+        if not (isinstance(cause, OSError) and cause.errno):
+            raise
+        if cause.filename in (None, str(partial)):
+            cause.filename = os.fspath(path)
+        raise cause from None
 
 
 @contextmanager

@@ -14,11 +14,12 @@ _open_bars: list[Any] = []
 
 
 @contextmanager
-def progress_bar(total: float, **options: Any) -> Iterator[Any]:
-    """A tqdm bar on stderr, which clears itself at the end."""
+def progress_bar(total: float, *, disable: bool = False, **options: Any) -> Iterator[Any]:
+    """A tqdm bar on stderr if that is a terminal. It clears itself at the end."""
     from tqdm import tqdm
 
-    with tqdm(total=total, leave=False, delay=DELAY_SECONDS, miniters=0, **options) as bar:
+    hidden = disable or None  # With None, tqdm looks for a terminal.
+    with tqdm(total=total, leave=False, delay=DELAY_SECONDS, miniters=0, disable=hidden, **options) as bar:
         _open_bars.append(bar)
         try:
             yield bar

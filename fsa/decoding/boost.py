@@ -38,8 +38,8 @@ def boosted(graph: Fsa, phrases: Mapping[str, float]) -> Fsa:
 
     A bonus is in natural logs. It goes in the attribute `boost_scores`, which a search adds to the scaled `scores`.
     Part of it is added at each token, so that the beam keeps a rare name until it ends. Words that the graph lacks are
-    added, at the cost of spelling them. Of two phrases that overlap in part, only one gains. Punctuation is read as by
-    `align`, and a phrase that still cannot be spelled is skipped with a warning.
+    added, at the cost of spelling them, except to a grammar. Of two phrases that overlap in part, only one gains.
+    Punctuation is read as by `align`, and a phrase that still cannot be spelled is skipped with a warning.
     """
     return with_boosts(compiled_graph(graph), phrases).to_fsa()
 
@@ -47,6 +47,10 @@ def boosted(graph: Fsa, phrases: Mapping[str, float]) -> Fsa:
 def with_boosts(graph: DecodingGraph, phrases: Mapping[str, float]) -> DecodingGraph:
     lexicon, starts = graph.lexicon(), _checked_starts(graph)
     bonuses, new_words = PhraseReader(graph.vocabulary.known_words(), lexicon).resolved(phrases)
+    if graph.is_grammar and new_words:
+        examples, lacking = ", ".join(map(repr, new_words[:3])), set(new_words)
+        warnings.warn(f"skipped the boosts with words that the grammar lacks, such as {examples}", stacklevel=1)
+        bonuses, new_words = {phrase: bonus for phrase, bonus in bonuses.items() if lacking.isdisjoint(phrase)}, []
     device, graph = graph.acceptor.device, graph.to("cpu")
     if new_words:
         graph = with_words(graph, starts, new_words, lexicon)

@@ -6,6 +6,7 @@ import math
 import os
 from collections.abc import Iterable, Mapping, Sequence
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 import torch
@@ -19,10 +20,12 @@ from fsa.core.symbols import SymbolTable
 from fsa.decoding.best_paths import WordRules
 from fsa.decoding.boost import with_boosts
 from fsa.decoding.frame_lattices import Searched, Steps, for_search
+from fsa.decoding.grammar_graph import compile_grammar
 from fsa.decoding.graph import DecodingGraph
 from fsa.decoding.lexicon_tree import lexicon_tree
 from fsa.decoding.lm_space import LmSpace
 from fsa.decoding.pauses import PauseGate, can_pause, without_pauses
+from fsa.decoding.rejection import checked_limit, heard_in, judged
 from fsa.decoding.result import DecodedBatch, Decoding
 from fsa.decoding.stream import DecoderStream
 from fsa.decoding.word_parts import given_lexicon
@@ -38,6 +41,7 @@ from fsa.words.ngrams.model import MODEL_SCALE
 from fsa.words.token_models import token_words
 from fsa.words.tokens import Tokens, read_tokens, token_id
 from fsa.words.vocabulary import UNKNOWN_COST, UNKNOWN_TOKEN_COST
+from fsa.words.word_grammars import Grammar
 from ragged import _native
 from ragged.arguments import checked
 from ragged.launch import eager
@@ -45,6 +49,7 @@ from ragged.launch import eager
 LM_SCALE, WORD_BONUS = 0.7, 0.0
 BEAM, LATTICE_BEAM, MIN_ACTIVE, MAX_ACTIVE = 20.0, 8.0, 30, 10_000
 DEFAULT_BOOST = 5.0
+GRAMMAR_MIN_ACTIVE = 1000  # The nearest whole sentence may lie far behind the best beginning of one.
 # With no compiled graph.
 LM_BEAM, LM_MIN_ACTIVE, LM_MAX_ACTIVE = 10.0, 4, 200
 CLOSED_LM_BEAM = 16.0  # A path must outlast words that it cannot spell.
@@ -61,6 +66,9 @@ class Decoder:
     `min_active` and `max_active` limit the search, as in `intersect_dense_pruned`, which runs on `device`. The
     lattice keeps the paths within `lattice_beam` of the best: 0 is fastest, and leaves no alternatives.
 
+    `min_active` defaults to 30, or 1,000 for a grammar. With `reject`, speech gets no words if its best path falls over
+    2.5 nats for each token below free spelling; a number sets another limit.
+
     A graph that holds no symbol tables, such as icefall's HLG.pt, needs `words`, and for exact times `tokens`; both
     are read by `read_tokens`. `blank` names the network's blank, where the graph was compiled with another that spells
     nothing. Later edits of the graph's scores do not reach the decoder.
@@ -74,6 +82,8 @@ class Decoder:
 
     _space: LmSpace | None = None  # If there is one, `_graph` is a lexicon's tree.
     _given_blank: int | None = None
+    _reject: float | None = None
+    _word_bonus, _is_grammar = WORD_BONUS, False
 
     @eager
     def __init__(
@@ -85,16 +95,22 @@ class Decoder:
         boost: Boost = (),
         beam: float = BEAM,
         lattice_beam: float = LATTICE_BEAM,
-        min_active: int = MIN_ACTIVE,
+        min_active: int | None = None,
         max_active: int = MAX_ACTIVE,
         device: torch.device | str | None = None,
         words: Tokens | None = None,
         tokens: Tokens | None = None,
         blank: int | str | None = None,
+        reject: bool | float = False,
     ) -> None:
         _check_weights(lm_scale, word_bonus)
-        self._beams = _checked_beams(beam, lattice_beam, min_active, max_active)
+        _checked_beams(beam, lattice_beam, min_active or 0, max_active)
+        self._reject, self._word_bonus = checked_limit(reject), word_bonus
         opened = _opened(graph, *(None if table is None else read_tokens(table) for table in (words, tokens)))
+        self._is_grammar = opened.is_grammar
+        if min_active is None:
+            min_active = GRAMMAR_MIN_ACTIVE if self._is_grammar else MIN_ACTIVE
+        self._beams = _checked_beams(beam, lattice_beam, min_active, max_active)
         if phrases := _phrases(boost):
             opened = with_boosts(opened, phrases)
         self._vocabulary, self._lm_scale = opened.vocabulary, lm_scale
@@ -103,6 +119,28 @@ class Decoder:
             self._given_blank = int(blank) if is_id else token_id(opened.vocabulary.tokens, blank, "the blank")
             self._blank_check.check_given()
         self._graph = for_search(opened, lm_scale, word_bonus).to(opened.acceptor.device if device is None else device)
+
+    @staticmethod
+    @eager
+    def from_grammar(
+        grammar: Grammar,
+        tokens: Tokens | None = None,
+        lexicon: Lexicon | FilePath | None = None,
+        *,
+        blank: int | str | None = None,
+        **options: Any,
+    ) -> Decoder:
+        """A Decoder that writes only the sentences of `grammar`: JSGF, a list of sentences, or an acceptor of words.
+
+        `tokens`, `lexicon` and `blank` are as for `compile_grammar`. Other keywords, such as `boost` and `reject`, are
+        as for `Decoder`.
+
+        >>> decoder = Decoder.from_grammar("public <greeting> = hi+;", ["<blk>", "|", "h", "i"], reject=True)
+        >>> log_probs = (9 * torch.eye(4)[[2, 3, 1, 2, 3, 0]]).log_softmax(-1)
+        >>> [(each.text, each.rejected) for each in decoder([log_probs, log_probs.flip(0)])]
+        [('hi hi', False), ('', True)]
+        """
+        return Decoder(compile_grammar(grammar, tokens, lexicon, blank=blank), **options)
 
     @classmethod
     @eager
@@ -114,6 +152,7 @@ class Decoder:
         *,
         blank: int | str | None = None,
         unit: str | None = None,
+        classes: Mapping[str, Grammar] | None = None,
         open_vocabulary: bool = True,
         unknown_cost: float = UNKNOWN_COST,
         unknown_token_cost: float = UNKNOWN_TOKEN_COST,
@@ -134,7 +173,8 @@ class Decoder:
 
         `unit` says whether the model is over "words" or "tokens"; by default its vocabulary tells. With
         `open_vocabulary`, and tokens that are not phones, a word that the model lacks can be spelled, for
-        `unknown_cost` nats and `unknown_token_cost` for each token.
+        `unknown_cost` nats and `unknown_token_cost` for each token. `classes` maps words of the model, such as
+        "<name>", to the grammars that fill them, which are as for `read_grammar`.
 
         `lm_scale`, `word_bonus`, `boost`, `lattice_beam`, `min_active` and `max_active` are as for `Decoder`, and a
         boost may be negative. `beam` defaults to 10, or 16 with a closed vocabulary, and grows in proportion to an
@@ -143,10 +183,6 @@ class Decoder:
         _check_weights(lm_scale, word_bonus)
         costs = checked_cost(unknown_cost, "unknown_cost"), checked_cost(unknown_token_cost, "unknown_token_cost")
         _checked_beams(beam or 0, lattice_beam, min_active, max_active)
-        if tokens is None:
-            if not isinstance(lexicon, Lexicon):
-                raise TypeError("from_lm needs the network's tokens, or a Lexicon")
-            tokens = lexicon.tokens
         lexicon = given_lexicon(tokens, lexicon, blank)
         lm = lm if isinstance(lm, NgramModel) else load_lm(lm)
         by_token = token_words(lm, lexicon, unit)
@@ -154,10 +190,11 @@ class Decoder:
         is_open = open_vocabulary and lexicon._writes_words
         if beam is None:  # The model's scores must fit in it.
             beam = (LM_BEAM if is_open else CLOSED_LM_BEAM) * max(lm_scale / _MOST_SCALE_FOR_BEAM, 1)
-        tree = lexicon_tree(lm, by_token, lexicon, is_open, costs)
+        tree = lexicon_tree(lm, by_token, lexicon, is_open, costs, classes or {})
         decoder = cls.__new__(cls)
         decoder._beams = _checked_beams(beam, lattice_beam, min_active, max_active)
         decoder._vocabulary, decoder._lm_scale = tree.graph.vocabulary, lm_scale
+        decoder._word_bonus = word_bonus
         decoder._graph = for_search(tree.graph, lm_scale, word_bonus).to(lm.device if device is None else device)
         decoder._space = LmSpace(lm, lexicon, tree, decoder._graph, lm_scale, beam, _phrases(boost))
         _native.release_free_memory()  # Building the tree took several times its size.
@@ -199,9 +236,11 @@ class Decoder:
         search = self._search(_own_phrases(boosts, dense.dim0()))
         if dense.dim0() == 0:
             return []
+        heard = [] if self._reject is None else heard_in(dense, self._vocabulary.blank)
         dense, steps = without_pauses(dense, self._pause_blank)
         batch = Utterances(self._graph, dense)
-        return self._results(search.collected(search.whole(batch), batch.arguments, dense._output.contiguous()), steps)
+        found = self._results(search.collected(search.whole(batch), batch.arguments, dense._output.contiguous()), steps)
+        return found if self._reject is None else [judged(*pair, self._reject) for pair in zip(found, heard)]
 
     @eager
     def lattices(
@@ -228,7 +267,13 @@ class Decoder:
         search = stream_of(self._graph, self._search([_phrases(boost)]), keep_lattice)
         gate = None if self._pause_blank is None else PauseGate(self._pause_blank, keep_lattice)
         return DecoderStream(
-            search, self._graph, self._vocabulary, self._results, gate, StreamBlankCheck(self._blank_check)
+            search,
+            self._graph,
+            self._vocabulary,
+            self._results,
+            gate,
+            StreamBlankCheck(self._blank_check),
+            self._reject,
         )
 
     def _checked(self, log_probs: NetworkOutput, lengths: Lengths | None) -> DenseFsaVec:
@@ -244,7 +289,8 @@ class Decoder:
     def _search(self, phrases: Sequence[Mapping[str, float]]) -> BeamSearch:
         if self._space is None and any(phrases):
             raise ValueError("a compiled graph has one boost for all utterances; for one each, use Decoder.from_lm")
-        return BeamSearch(self._graph, *self._beams, True, self._space.composition(phrases) if self._space else None)
+        composition = self._space.composition(phrases) if self._space else None
+        return BeamSearch(self._graph, *self._beams, not self._is_grammar, composition)
 
     def _results(self, collected: Collected, steps: Steps) -> list[Decoding]:
         return DecodedBatch(

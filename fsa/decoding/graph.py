@@ -47,6 +47,7 @@ class DecodingGraph:
     boost_scores: Tensor | None = None  # [arc] added to the scaled scores
     packed_lexicon: str | None = None
     word_starts: WordStarts | None = None
+    is_grammar: bool = False  # If so, only whole sentences are results, and no word may be added.
 
     @staticmethod
     def from_fsa(fsa: Fsa, words: SymbolTable | None = None, tokens: SymbolTable | None = None) -> DecodingGraph:
@@ -91,6 +92,7 @@ class DecodingGraph:
             saved.get("boost_scores"),
             saved.get(_PACKED_LEXICON) if saved.keys() >= {"labels_sym", "blank"} else None,
             WordStarts(*map(saved[_WORD_STARTS].get, WordStarts._fields)) if is_editable else None,
+            saved.get("is_grammar", False),
         )
 
     def to_fsa(self) -> Fsa:
@@ -111,6 +113,8 @@ class DecodingGraph:
             others |= {"unknown_word": vocabulary.unknown_word, "first_piece": vocabulary.first_piece}
         if vocabulary.guesses_blank:
             others["guesses_blank"] = True
+        if self.is_grammar:
+            others["is_grammar"] = True
         if self.word_starts is not None:
             others[_WORD_STARTS] = self.word_starts._asdict()
         if self.packed_lexicon is not None:
@@ -206,6 +210,7 @@ _RULES: dict[str, _Rule] = {
     "blank": (lambda blank: _is_id(blank) or (type(blank) is int and blank == -1), f"{_ID[1]}, or -1 for none"),
     **dict.fromkeys(("unknown_cost", "unknown_token_cost"), _COST),
     "guesses_blank": (lambda flag: isinstance(flag, bool), "True or False"),
+    "is_grammar": (lambda flag: isinstance(flag, bool), "True or False"),
     "silent_tokens": (_are_ids, "a list of token ids"),
     "word_case": (
         lambda case: case is None or (isinstance(case, str) and case in ("", "upper", "lower")),

@@ -84,7 +84,7 @@ def compile_hlg(
             grammar = grammar_fsa(lm, SymbolTable(dict(enumerate(words, 1))))
             del lm  # To make room for the graph.
         begin("determinizing")
-        graph = _compile(grammar, words, spelled, is_open, costs)
+        graph = compiled(grammar, words, spelled, is_open, costs)
         return replace(graph, packed_lexicon=given._packed()).to_fsa()
 
 
@@ -95,13 +95,14 @@ def _shared_words(lexicon: Lexicon, lm: NgramModel) -> list[str]:
     return [wanted[i] for i in kept]
 
 
-def _compile(
-    grammar: Fsa, words: list[str], lexicon: Lexicon, is_open: bool, costs: tuple[float, float]
+def compiled(
+    grammar: Fsa, words: list[str], lexicon: Lexicon, is_open: bool, costs: tuple[float, float], may_pause: bool = False
 ) -> DecodingGraph:
+    """Label 0 of `grammar` backs off. If it `may_pause`, even a closed vocabulary allows spare separators."""
     entries = sorted(
         (ids, i, score) for i, word in enumerate(words, 1) for ids, score in lexicon._look_up(word).items()
     )
-    pauses = pauses_of(lexicon, is_open)
+    pauses = pauses_of(lexicon, is_open or may_pause)
     spellings = _native.Spellings(
         list(accumulate((len(ids) for ids, _, _ in entries), initial=0)),
         list(chain.from_iterable(ids for ids, _, _ in entries)),

@@ -88,6 +88,9 @@ class Decoding:
     Everything else is computed when it is first asked for. The results of one call share their memory, which a
     pickle or a `copy.copy` of one leaves behind.
 
+    A Decoder with `reject` sets `misfit`, in nats for each token. If that is too high, the speech is `rejected`, and
+    the Decoding has no words.
+
     >>> import fsa, torch
     >>> decoder = fsa.Decoder(fsa.compile_hlg(["<blk>", "|", "h", "i"]))
     >>> (decoding,) = decoder([(9 * torch.eye(4)[[2, 3, 0, 1, 3]]).log_softmax(-1)])
@@ -97,6 +100,8 @@ class Decoding:
 
     words: list[str]
     text: str
+    rejected: bool = False
+    misfit: float | None = None
     _rules: WordRules
     _batch: DecodedBatch | None
     _index: int
@@ -233,6 +238,7 @@ class Decoding:
         return {
             "version": _PICKLE_VERSION,
             "words": self._uncut or self.words,
+            "fit": (self.rejected, self.misfit),
             "path": tuple(self._path),
             "lattice": self.lattice,
             "tree": tuple(self._word_lattice.tree),
@@ -248,4 +254,5 @@ class Decoding:
             raise ValueError(f"the Decoding was pickled in version {state['version']}; upgrade ragged-fsa to open it")
         self._rules, self._batch, self._path = WordRules(state["vocabulary"]), None, BestPath(*state["path"])
         self._set_words(state["words"])
+        self.rejected, self.misfit = state.get("fit", (False, None))
         self._word_lattice = WordLattice(state["lattice"], FrameTree(*state["tree"]))

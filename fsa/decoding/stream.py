@@ -12,6 +12,7 @@ from fsa.core.emissions import check_frames, warn_of_extra_classes
 from fsa.core.fsa import Fsa
 from fsa.decoding.frame_lattices import Steps
 from fsa.decoding.pauses import PauseGate
+from fsa.decoding.rejection import Heard, judged
 from fsa.decoding.result import Decoding
 from fsa.search.collected import Collected
 from fsa.search.stream import SearchStream
@@ -40,6 +41,8 @@ class DecoderStream:
     _gate: PauseGate | None = None
     _num_classes: int | None = None
     _blank_check: StreamBlankCheck | None = None
+    _reject: float | None = None
+    _heard = Heard()
 
     def __init__(
         self,
@@ -49,10 +52,14 @@ class DecoderStream:
         results: Callable[[Collected, Steps], list[Decoding]],
         gate: PauseGate | None,
         blank_check: StreamBlankCheck,
+        reject: float | None,
     ) -> None:
-        """A Decoder makes these, from its `search`, `graph`, `vocabulary`, `results`, `gate` and `blank_check`."""
+        """A Decoder makes these, from its `search`, `graph`, `vocabulary`, `results`, `gate`, `blank_check` and
+        `reject`.
+        """
         self._search, self._graph, self._vocabulary, self._results = search, graph, vocabulary, results
         self._gate, self._blank_check, self._has_frames = gate, blank_check, False
+        self._reject = reject
         self._settled: list[str] = []
         self._tentative: list[str] = []
         self._pieces: list[int] = []  # Settled tokens of a spelled word that has not ended.
@@ -84,6 +91,8 @@ class DecoderStream:
         return chunk
 
     def _pass_on(self, chunk: Tensor | None, is_last: bool) -> None:
+        if self._reject is not None and chunk is not None:
+            self._heard = self._heard.after(chunk, self._vocabulary.blank)
         parts = self._gate.passed(chunk, is_last) if self._gate else [] if chunk is None else [chunk]
         for part in parts:
             self._search.feed(part)
@@ -101,6 +110,8 @@ class DecoderStream:
             self._pass_on(None, True)
         collected = self._search._ended()
         (decoding,) = self._results(collected, self._steps(collected))
+        if self._reject is not None:
+            decoding = judged(decoding, self._heard, self._reject)
         self._settled, self._tentative = list(decoding.words), []
         return decoding
 

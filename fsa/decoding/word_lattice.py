@@ -13,6 +13,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from fsa.algorithms.connect import connect
 from fsa.algorithms.host import built_from_host, to_host
 from fsa.algorithms.paths import chains_along, k_best_paths
 from fsa.algorithms.prune import prune
@@ -81,6 +82,11 @@ class WordLattice:
         return self.fsa.lm_scores
 
     @property
+    def scaled_scores(self) -> Tensor:
+        """[arc] the part of its score that the LM scale multiplies."""
+        return self.fsa.lm_scores + self.fsa.lexicon_scores
+
+    @property
     def end_frames(self) -> Tensor:
         return self.fsa.end_frames
 
@@ -92,6 +98,9 @@ class WordLattice:
     def derived(self, fsa: Fsa) -> WordLattice:
         """What an algorithm has made of this one's Fsa."""
         return replace(self, fsa=fsa)
+
+    def emptied(self) -> WordLattice:
+        return self.derived(connect(keep_arcs(self.fsa, torch.zeros_like(self.fsa.labels, dtype=torch.bool))))
 
     def member(self, i: int, first_spelled: int) -> WordLattice:
         """With a table of its own words. Spelled ones are numbered as they come, so the batch leaves no trace."""
@@ -155,7 +164,7 @@ class WordLattice:
         """With `weight` of each arc's language-model score from `new_scores`, and without what is then impossible."""
         old = self.fsa
         lm_scores = new_scores if weight == 1 else weight * new_scores + (1 - weight) * old.lm_scores
-        others = old.scores - old.lm_scale * (old.lm_scores + old.lexicon_scores)
+        others = old.scores - old.lm_scale * self.scaled_scores
         changed = {"lm_scores": lm_scores, "scores": others + scaled(lm_scores + old.lexicon_scores, lm_scale)}
         fsa = assemble(
             old._structure, old.labels, old._tensor_attr | changed, old._non_tensor_attr | {"lm_scale": lm_scale}

@@ -17,7 +17,11 @@ from ragged import _native
 NEVER_WORDS = ("<s>", "</s>", "<eps>")
 
 
-def given_lexicon(tokens: Tokens, lexicon: Lexicon | FilePath | None, blank: int | str | None) -> Lexicon:
+def given_lexicon(tokens: Tokens | None, lexicon: Lexicon | FilePath | None, blank: int | str | None) -> Lexicon:
+    if tokens is None:
+        if not isinstance(lexicon, Lexicon):
+            raise TypeError("decoding needs the network's tokens, or a Lexicon")
+        tokens = lexicon.tokens
     if lexicon is None:
         return Lexicon((), tokens, blank=blank)
     if not isinstance(lexicon, Lexicon):
@@ -29,10 +33,13 @@ def given_lexicon(tokens: Tokens, lexicon: Lexicon | FilePath | None, blank: int
     return lexicon
 
 
-def candidate_words(vocabulary: list[str], lexicon: Lexicon) -> tuple[list[int], list[str]]:
+def candidate_words(
+    vocabulary: list[str], lexicon: Lexicon, classes: Sequence[str] = ()
+) -> tuple[list[int], list[str]]:
     """A model's words and their ids. Its <unk> is a word only where a lexicon lists it, as Kaldi's do for noise."""
     bracketed = [word for word in vocabulary if word[:1] in "<["]
     marks = {word for word in bracketed if word in NEVER_WORDS or (is_marker(word) and word not in lexicon._listed)}
+    marks.update(classes)
     ids = [i for i, word in enumerate(vocabulary) if word not in marks]
     return ids, list(map(vocabulary.__getitem__, ids))
 

@@ -1,5 +1,6 @@
 """OpenFst's binary files: a header, symbol tables, and then states and arcs, all little-endian."""
 
+import io
 import struct
 from collections.abc import Sequence
 from typing import Any, BinaryIO
@@ -171,13 +172,23 @@ def write_openfst(fsa: Fsa, path: FilePath, fst_type: str = "vector", arc_type: 
     for name, given, known in (("fst_type", fst_type, FST_TYPES), ("arc_type", arc_type, ARC_TYPES)):
         if given not in known:
             raise ValueError(f"{name} must be {' or '.join(map(repr, known))}, not {given!r}")
+    with atomic_write(path) as file:
+        _write(file, fsa, fst_type, arc_type)
+
+
+def openfst_bytes(fsa: Fsa) -> bytes:
+    """What `write_openfst` writes by default."""
+    _write(file := io.BytesIO(), fsa, "vector", "standard")
+    return file.getvalue()
+
+
+def _write(file: BinaryIO, fsa: Fsa, fst_type: str, arc_type: str) -> None:
     fst = openfst_arcs(fsa)
     names = ["labels_sym", "aux_labels_sym" if "aux_labels" in fsa._tensor_attr else "labels_sym"]
     present = {flag: name for flag, name in zip(_TABLE_FLAGS.values(), names) if getattr(fsa, name, None) is not None}
     num_states = len(fst.final_costs)
     counts = (0 if num_states else -1, num_states, len(fst.arcs))
-    with atomic_write(path) as file:
-        file.write(MAGIC + _string(fst_type) + _string(arc_type))
-        file.write(struct.pack(_HEADER, _VERSION, sum(present), _PROPERTIES[fst_type], *counts))
-        file.writelines(_symbols(name, getattr(fsa, name)) for name in present.values())
-        (_write_vector if fst_type == "vector" else _write_const)(file, fst)
+    file.write(MAGIC + _string(fst_type) + _string(arc_type))
+    file.write(struct.pack(_HEADER, _VERSION, sum(present), _PROPERTIES[fst_type], *counts))
+    file.writelines(_symbols(name, getattr(fsa, name)) for name in present.values())
+    (_write_vector if fst_type == "vector" else _write_const)(file, fst)

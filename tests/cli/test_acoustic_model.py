@@ -8,6 +8,7 @@ import torch
 
 import fsa
 from fsa.cli.acoustic_model import AcousticModel
+from fsa.cli.audio import sample_blocks
 from fsa.cli.main import main
 from ngram_oracle import arpa_text, random_ngrams
 
@@ -95,7 +96,8 @@ def test_a_phoneme_model_gives_the_phones_that_its_tokenizer_does(tmp_path, caps
     torch.manual_seed(0)
     folder = saved(tmp_path, tokenizer)
     words, _ = transcribed(tmp_path, capsys, folder, noise())
-    best = AcousticModel(folder, torch.device("cpu")).log_probs(tmp_path / "u.wav").argmax(1).tolist()
+    model = AcousticModel(folder, torch.device("cpu"))
+    best = model.log_probs(sample_blocks(tmp_path / "u.wav", model.rate)).argmax(1).tolist()
     assert words == [phone for phone in tokenizer.decode(best).split() if phone[0] != "<"] and len(words) > 1
 
 

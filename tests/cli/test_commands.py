@@ -115,7 +115,9 @@ def test_a_warning_and_an_error_each_keep_to_a_line(folder, capsys):
     ]
 
 
-def test_long_work_shows_progress_on_stderr(folder, capsys, monkeypatch):
+@pytest.mark.parametrize("is_terminal", [True, False])
+def test_long_work_shows_progress_only_on_a_terminal(folder, capsys, monkeypatch, is_terminal):
+    monkeypatch.setattr("sys.stderr.isatty", lambda: is_terminal)
     monkeypatch.setattr("fsa.core.progress.DELAY_SECONDS", 0)
     for command, stage in (
         (f"{COMPILE} graph.pt", "determinizing"),
@@ -123,7 +125,7 @@ def test_long_work_shows_progress_on_stderr(folder, capsys, monkeypatch):
     ):
         assert main(command.split()) == 0
         out, err = capsys.readouterr()
-        assert stage in err
+        assert (stage in err) == is_terminal
         assert stage not in out
 
 

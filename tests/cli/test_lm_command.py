@@ -94,6 +94,7 @@ def test_a_model_over_tokens_is_trained_and_scored(capsys):
 )
 def test_slow_stages_show_progress(command, stages, capsys, monkeypatch):
     monkeypatch.setattr("fsa.core.progress.DELAY_SECONDS", 0)
+    monkeypatch.setattr("sys.stderr.isatty", lambda: True)
     assert run(command) == 0
     shown = capsys.readouterr().err
     assert [stage for stage in stages.split() if f"{stage}: " not in shown] == []
