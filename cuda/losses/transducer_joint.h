@@ -4,6 +4,7 @@
 #include "losses/dense_rows.h"
 #include "losses/formats.h"
 #include "losses/transducer_nodes.h"
+#include "team/warp.h"
 
 namespace fsa {
 
@@ -20,6 +21,21 @@ struct JointRows {
   static constexpr int kPadding = -2, kNoSymbol = -1;
 
   KERNEL int64 count() const { return band.starts.size() * band.width; }
+
+  // Calls `visit(crew, row)` for this team's share. A row has a warp, unless it is too short for one or fills a team.
+  // With a third kind of crew, doubles would spill registers.
+  template <class Real, class Visit>
+  KERNEL void each(Team& team, Visit visit) const {
+    if constexpr (Warp::size > 1 && sizeof(Real) == 4) {
+      if (classes >= Warp::size && classes <= 4 * Team::size) {
+        const Warp warp(team);
+        const int64 begin = share_begin(team, team.index, count()), end = share_begin(team, team.index + 1, count());
+        for (int64 row = begin + warp.index; row < end; row += Warp::count) visit(warp, row);
+        return;
+      }
+    }
+    each_dense_row(team, count(), classes, visit);
+  }
 
   KERNEL int symbol_of(int64 row) const {
     const int64 frame = row / band.width, utterance = frame / band.frames;
@@ -42,7 +58,7 @@ struct JointScores {
   Span<Real> blank;  // [row]
 
   KERNEL void operator()(Team& team) const {
-    each_dense_row(team, rows.count(), rows.classes, [&](auto& crew, int64 row) {
+    rows.each<Real>(team, [&](auto& crew, int64 row) {
       const int symbol = rows.symbol_of(row);
       if (symbol == JointRows::kPadding) {
         if (crew.rank == 0) emit[row] = blank[row] = -infinity();
@@ -73,7 +89,7 @@ struct JointGradient {
   Span<Bits> logits_grad;
 
   KERNEL void operator()(Team& whole_team) const {
-    each_dense_row(whole_team, rows.count(), rows.classes, [&](auto& team, int64 row) {
+    rows.each<Real>(whole_team, [&](auto& team, int64 row) {
       const auto all = logits.row(row, rows.classes);
       const auto out = logits_grad.row(row, rows.classes);
       const int symbol = rows.symbol_of(row);
@@ -89,9 +105,14 @@ struct JointGradient {
       const Real at_blank = rows.hat ? of_blank / (1 + simd_exp(blank_logit)) - of_emit / (1 + simd_exp(-blank_logit))
                                      : of_blank - of_softmax * simd_exp(normalizer.log_prob(blank_logit));
       const int blank_class = rows.blank_class;
-      EACH_SIMD(c, rows.classes) {
-        const Real prob = simd_exp(normalizer.log_prob(Format::load(all[c])));
+      const auto write = [&](int c, Bits logit) {
+        const Real prob = simd_exp(normalizer.log_prob(Format::load(logit)));
         out[c] = Format::store(c == blank_class ? at_blank : (c == symbol ? of_emit : 0) - of_softmax * prob);
+      };
+      if constexpr (Team::size > 1) {
+        each_fetched(team, rows.classes, [&](int c) { return all[c]; }, write);
+      } else {
+        EACH_SIMD(c, rows.classes) write(c, all[c]);
       }
     });
   }

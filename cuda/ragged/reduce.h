@@ -7,7 +7,8 @@
 namespace fsa {
 
 // A reduction has a State of at most 16 bytes. `of` finds it for part of a row, for every worker
-// of the crew; `join` takes an earlier part's and a later one's; `result` gives the row's value.
+// of the crew, and `of_parts` from the states of several parts, the first not empty. `join` takes an
+// earlier part's and a later one's; `result` gives the row's value.
 
 template <class T, class Op, int kIdentity>
 struct Accumulate {
@@ -20,6 +21,8 @@ struct Accumulate {
     EACH_IN(crew, i, part.begin, part.end) total = join(total, State(values[i]));
     return crew.reduce(total, Op());
   }
+  template <class Crew, class States>
+  KERNEL State of_parts(Crew& crew, States states, Range parts) const { return of(crew, states, parts); }
   KERNEL State join(State earlier, State later) const { return Op()(earlier, later); }
   KERNEL T result(State total, int, int&) const { return T(join(total, State(initial))); }
 };
@@ -48,6 +51,16 @@ struct Extreme {
     if (part.size() == 0) return {initial, -1};
     State best{values[part.begin], part.begin};
     EACH_IN(crew, i, part.begin + 1ll, part.end) if (beats(values[i], best.value)) best = {values[i], int(i)};
+    return best_of(crew, best);
+  }
+  template <class Crew, class States>
+  KERNEL State of_parts(Crew& crew, States states, Range parts) const {
+    State best = states[parts.begin];
+    EACH_IN(crew, i, parts.begin + 1ll, parts.end) best = join(best, states[i]);
+    return best_of(crew, best);
+  }
+  template <class Crew>
+  KERNEL State best_of(Crew& crew, State best) const {
     if (Crew::size == 1) return best;
     const T value = crew.reduce(best.value, Op());
     return {value, crew.reduce(beats(best.value, value) ? best.position : -1, Max())};
@@ -97,6 +110,16 @@ struct LogSumExp {
     EACH_IN(crew, i, part.begin, part.end) sum += exp_of(values[i] - top);
     return {top, crew.reduce(sum, Plus())};
   }
+  template <class Crew, class States>
+  KERNEL State of_parts(Crew& crew, States states, Range parts) const {
+    T top = -infinity();
+    EACH_IN(crew, i, parts.begin, parts.end) top = Max()(top, states[i].top);
+    top = crew.reduce(top, Max());
+    if (!(fabs(top) < infinity())) return {top, 1};
+    double sum = 0;
+    EACH_IN(crew, i, parts.begin, parts.end) sum += states[i].sum * exp(double(states[i].top) - top);
+    return {top, crew.reduce(sum, Plus())};
+  }
   KERNEL State join(State a, State b) const {
     const T top = Max()(a.top, b.top);
     if (!(fabs(top) < infinity())) return {top, 1};
@@ -136,9 +159,10 @@ struct ReduceRows {
 
   using State = typename Reduction<T>::State;
 
-  // The rows that a tile shares with its neighbours, or -1, and its part of their results.
+  // A tile's part of the rows that it shares with its neighbours.
   struct Edge {
-    int64 ending_row, unfinished_row;
+    int ending_row;  // One that began in an earlier tile, or -1.
+    int ending_size, first_tile;  // Of that row. With none, 0 and this tile.
     alignas(16) State ending;
     alignas(16) State unfinished;
   };
@@ -152,44 +176,53 @@ struct ReduceRows {
     Reduction<T> reduction;
     reduction.initial = Traits<T>::kReal ? T(initial_real) : T(initial_whole);
     if (folding) return fold(team, reduction);
-    const Tile tile(team, splits);
+    const Tile tile(team, splits, width == 1 ? int(values.size()) : splits[splits.size() - 1]);
     const int first = tile.rows.begin;
     const int ending_row = tile.rows.size() && splits[first] < tile.elements.begin ? first : -1;
-    EACH(column, edges.size() ? width : 0) {
-      edge(team.index, column).ending_row = ending_row;
-      edge(team.index, column).unfinished_row = tile.rows.end;
-    }
-    if (width == 1) return reduce_flat(team, reduction, tile, ending_row);
-    Solo solo;
-    EACH(i, tile.num_parts() * width) {
-      const int64 row = first + i / width, column = i % width;
-      const Range part = tile.part(row);
-      const State state = reduction.of(solo, Column<T>{values, width, column}, part);
+    const auto keep = [&](int64 row, int64 column, State state) {
       if (row == tile.rows.end) edge(team.index, column).unfinished = state;
       else if (row == ending_row) edge(team.index, column).ending = state;
-      else write(reduction, row * width + column, state, part.size());
+      else write(reduction, row * width + column, state, tile.part(row).size());
+    };
+    Solo solo;
+    if (width != 1 || tile.elements.size() > Staged<T>::kRoom) {
+      EACH(i, tile.num_parts() * width) {
+        const int64 row = first + i / width, column = i % width;
+        keep(row, column, reduction.of(solo, Column<T>{values, width, column}, tile.part(row)));
+      }
+    } else if constexpr (Team::size == 1) {
+      reduce_whole_rows(reduction, {first + (ending_row >= 0), tile.rows.end});
+      if (ending_row >= 0) keep(first, 0, reduction.of(solo, values, tile.part(first)));
+      const int last = tile.rows.end;
+      if (tile.num_parts() > tile.rows.size()) keep(last, 0, reduction.of(solo, values, tile.part(last)));
+    } else {
+      // Asked for first, so that the splits and the values wait for memory together.
+      const Range early = tile.part(smaller<int64>(int64(first) + team.rank, splits.size() - 2));
+      const Staged<T> staged(team, values, tile.elements);
+      reduce_ranges(
+          team, tile.num_parts(), [&](int64 i) { return i == team.rank ? early : tile.part(first + i); },
+          [&](auto& crew, int64, Range part) { return reduction.of(crew, staged, part); },
+          [&](int64 i, State state) { keep(first + i, 0, state); });
+    }
+    // The last workers take these, since the first are still writing rows.
+    for (int64 column = Team::size - 1 - team.rank; column < (edges.size() ? width : 0); column += Team::size) {
+      Edge& own = edge(team.index, column);
+      own.ending_row = ending_row;
+      own.ending_size = ending_row < 0 ? 0 : splits[first + 1] - splits[first];
+      own.first_tile = ending_row < 0 ? team.index : tile.home_of(first);
     }
   }
 
-  // The rows that lie wholly in the tile get a loop to themselves: with short rows, it is all of the cost.
-  KERNEL void reduce_flat(Team& team, const Reduction<T> reduction, const Tile& tile, int ending_row) const {
+  // On the host, the rows that lie wholly in the tile get a loop to themselves: with short rows, it is all of the cost.
+  KERNEL void reduce_whole_rows(const Reduction<T> reduction, Range rows) const {
     const ReduceRows self = *this;  // A copy, which the compiler knows that no store changes.
-    const int64 first = tile.rows.begin + (ending_row >= 0);
-    each_range(
-        team, tile.rows.end - first, [&](int64 i) { return Range{self.splits[first + i], self.splits[first + i + 1]}; },
-        [&](auto& crew, int64 i, Range row) {
-          // A constant size lets the compiler drop the loops.
-          const State state = row.size() == 1 ? reduction.of(crew, self.values, Range{row.begin, row.begin + 1})
-                                              : reduction.of(crew, self.values, row);
-          if (crew.rank == 0) self.write(reduction, first + i, state, row.size());
-        });
-    if (ending_row >= 0) {
-      const State state = reduction.of(team, values, tile.part(ending_row));
-      if (team.rank == 0) edge(team.index, 0).ending = state;
-    }
-    if (tile.num_parts() > tile.rows.size()) {
-      const State state = reduction.of(team, values, tile.part(tile.rows.end));
-      if (team.rank == 0) edge(team.index, 0).unfinished = state;
+    Solo solo;
+    for (int64 i = rows.begin; i < rows.end; ++i) {
+      const Range row{self.splits[i], self.splits[i + 1]};
+      // A constant size lets the compiler drop the loops.
+      const State state = row.size() == 1 ? reduction.of(solo, self.values, Range{row.begin, row.begin + 1})
+                                          : reduction.of(solo, self.values, row);
+      self.write(reduction, i, state, row.size());
     }
   }
 
@@ -200,15 +233,32 @@ struct ReduceRows {
     if (positions.size()) positions[at] = position;
   }
 
-  KERNEL void fold(Team& team, const Reduction<T>& reduction) const {
-    EACH_ITEM(i, edges.size() / 6) {
-      const int64 column = i % width, row = edge(i / width, column).ending_row;
-      if (row < 0) continue;
-      State state = edge(i / width, column).ending;
-      for (int64 tile = i / width - 1; tile >= 0 && edge(tile, column).unfinished_row == row; --tile)
-        state = reduction.join(edge(tile, column).unfinished, state);
-      write(reduction, row * width + column, state, splits[row + 1] - splits[row]);
+  // The states of the row that ends in the tile `last`, by tile.
+  struct Parts {
+    const ReduceRows& kernel;
+    int64 column, last;
+    KERNEL State operator[](int64 tile) const {
+      const Edge& edge = kernel.edge(tile, column);
+      return *(tile == last ? &edge.ending : &edge.unfinished);
     }
+  };
+
+  // Each edge at which a row ends gathers that row's parts from the tiles up to it.
+  KERNEL void fold(Team& team, const Reduction<T>& reduction) const {
+    const int64 count = edges.size() / 6, first = share_begin(team, team.index, count);
+    const auto tile_of = [&](int64 i) { return int(width == 1 ? first + i : (first + i) / width); };
+    const auto column_of = [&](int64 i) { return first + i - tile_of(i) * width; };
+    const auto edge_at = [&](int64 i) -> const Edge& { return *reinterpret_cast<Edge*>(edges.row(first + i, 6).data); };
+    reduce_ranges(
+        team, share_begin(team, team.index + 1, count) - first,
+        [&](int64 i) { return Range{edge_at(i).first_tile, tile_of(i) + (edge_at(i).ending_row >= 0)}; },
+        [&](auto& crew, int64 i, Range tiles) {
+          return tiles.size() ? reduction.of_parts(crew, Parts{*this, column_of(i), tiles.end - 1}, tiles) : State{};
+        },
+        [&](int64 i, State state) {
+          const Edge& last = edge_at(i);
+          if (last.ending_row >= 0) write(reduction, last.ending_row * width + column_of(i), state, last.ending_size);
+        });
   }
 };
 

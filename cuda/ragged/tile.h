@@ -3,6 +3,7 @@
 #pragma once
 
 #include "team/share.h"
+#include "team/warp.h"
 
 namespace fsa {
 
@@ -11,17 +12,20 @@ struct Tile {
   Span<const int> splits;
   Range rows;      // The rows that end here. Row `rows.end`, if there is one, may begin here.
   Range elements;
+  int64 length;  // Of every tile but the last ones.
 
-  KERNEL Tile(const Team& team, Span<const int> row_splits) : splits(row_splits) {
+  KERNEL Tile(const Team& team, Span<const int> splits) : Tile(team, splits, splits[splits.size() - 1]) {}
+  KERNEL Tile(const Team& team, Span<const int> row_splits, int num_elements) : splits(row_splits) {
     const int num_rows = int(splits.size() - 1);
-    const int64 work = int64(num_rows) + splits[num_rows];
+    const int64 work = int64(num_rows) + num_elements;
     const int64 begin = share_begin(team, team.index, work), end = share_begin(team, team.index + 1, work);
-    const auto rows_before = [&](int64 step) {
-      return first_where(0, num_rows, [&](int row) { return int64(splits[row + 1]) + row >= step; });
-    };
-    rows = {rows_before(begin), rows_before(end)};
+    rows = first_reaching(Warp(team), num_rows, begin, end, [&](int row) { return int64(splits[row + 1]) + row; });
+    length = share_begin(team, 1, work);
     elements = {int(begin - rows.begin), int(end - rows.end)};
   }
+
+  // The tile in which a row begins.
+  KERNEL int home_of(int row) const { return int((int64(splits[row]) + row) / length); }
 
   KERNEL int num_parts() const { return smaller(rows.end + 1, int(splits.size() - 1)) - rows.begin; }
   KERNEL Range part(int64 row) const {

@@ -14,6 +14,7 @@ from ragged.ops.columns import KERNEL_DTYPES, as_real, empty_totals, per_element
 from ragged.ops.scan import scan
 
 _EDGE_WORDS = 6  # The size of an `Edge` of cuda/ragged/reduce.h, in int64.
+_EDGE_COST = 8  # What folding one counts as, in elements. On a GPU each worker then has one.
 _LEAST_TILE = 64  # Elements and rows. Smaller tiles of very wide values would leave too much to fold.
 
 
@@ -30,7 +31,7 @@ def _launch(name: str, splits: Tensor, values: Tensor, initial: float, out: Any,
         launch(
             kernel,
             device,
-            teams_for(tiles * width, device) if folding else tiles,
+            teams_for(tiles * width * _EDGE_COST, device) if folding else tiles,
             splits=splits,
             values=values,
             width=width,

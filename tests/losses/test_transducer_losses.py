@@ -6,6 +6,7 @@ from torch.testing import assert_close
 
 import fsa
 import transducer_oracle as oracle
+from ragged.launch import launcher
 from transducer_oracle import TYPES, assert_same_with_gradients, batch, joined, noise, within
 
 DTYPES = [torch.float16, torch.bfloat16, torch.float32, torch.float64]
@@ -59,6 +60,17 @@ def test_losses_and_gradients_equal_the_sum_over_every_path(device, name, rnnt_t
     found = LOSSES[name](lm, am, symbols, termination_symbol=blank, boundary=boundary, **options)
     assert expected.isfinite().all()
     assert_same_with_gradients(found, expected, (lm, am))
+
+
+@pytest.mark.kernels
+@pytest.mark.parametrize("classes", [31, 32, 255, 1025])  # On a GPU a row has a worker, a warp or a team.
+def test_the_full_loss_is_right_for_any_number_of_classes(device, classes, monkeypatch):
+    monkeypatch.setitem(launcher.ITEMS_PER_TEAM, device.type, 10 * classes)  # More rows than a team has warps.
+    lm, am, symbols, boundary = batch(0, device, [(2, 3), (1, 2)], classes=classes)
+    expected = oracle.losses(joined(lm, am).log_softmax(-1), symbols, 0, boundary, "regular", 0.0, None)
+    found = fsa.rnnt_loss(joined(lm, am).float(), symbols, 0, boundary, reduction="none")
+    found, expected = ([each.double(), *torch.autograd.grad(each.sum(), (lm, am))] for each in (found, expected))
+    assert_close(found, expected, rtol=1e-5, atol=1e-5)
 
 
 @pytest.mark.parametrize("rnnt_type", TYPES)

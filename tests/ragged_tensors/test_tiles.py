@@ -40,6 +40,22 @@ def test_reductions_equal_torchs(device, sizes, dtype):
         assert_close(tensor.logsumexp(), torch.stack([row.logsumexp(0) for row in rows]))
 
 
+# On a GPU, small tiles are folded by a worker, a warp or a team; in usual ones the rows' elements are shared so; and
+# larger ones do not fit in shared memory.
+@pytest.mark.parametrize("tile", [4, 2048, 5000])
+def test_rows_of_every_size_are_reduced_whatever_the_tiles(device, tile, monkeypatch):
+    monkeypatch.setitem(launcher.ITEMS_PER_TEAM, device.type, tile)
+    sizes = [32, 33, 128, 129, 0, 512, 513, *[0, 1, 2] * 90, *[40] * 9, 2100]
+    tensor = rows_of(sizes, torch.float32, device)
+    tensor.values[:65], tensor.values[70], tensor.values[400] = -math.inf, math.inf, math.nan
+    rows, ends = tensor.values.cpu().split(sizes), tensor.row_splits()[1:].tolist()
+    assert_close(tensor.sum().cpu(), torch.stack([row.sum() for row in rows]), rtol=0, atol=0, equal_nan=True)
+    assert_close(tensor.logsumexp().cpu(), torch.stack([row.logsumexp(0) for row in rows]), equal_nan=True)
+    assert tensor.argmax().tolist() == [
+        end - 1 - row.flip(0).argmax().item() if (row != -math.inf).any() else -1 for row, end in zip(rows, ends)
+    ]
+
+
 def test_columns_of_rows_that_cross_tiles(device, sizes):
     flat = rows_of([3 * size for size in sizes], torch.float64, device)
     tensor = ragged.from_row_lengths(flat.values.view(-1, 3), sizes)
