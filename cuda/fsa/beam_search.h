@@ -165,7 +165,8 @@ class Search {
     const Range layer = history_.layer(progress.step);
     const Span<const Token> tokens{&history_.tokens[layer.begin], layer.size()};
     const Span<int> places = history_.places_in(layer);
-    best_ = space_.expand(team_, shared_, step, {tokens, {places.data, places.size()}, progress.steering.leader}, reach);
+    const Frontier frontier{tokens, {places.data, places.size()}, progress.steering.leader};
+    best_ = space_.expand(team_, shared_, step, frontier, reach);
     num_candidates_ = take(team_, shared_.counter);
   }
 

@@ -84,7 +84,9 @@ struct BestWords {
   }
 
   KERNEL void find_best_links(Team& team, Range steps) const {
-    const auto arrival = [&](int link) { return Arrival{totals[link], links.states[links.sources[link]], links.arcs[link]}; };
+    const auto arrival = [&](int link) {
+      return Arrival{totals[link], links.states[links.sources[link]], links.arcs[link]};
+    };
     const auto is_better = [&](int a, int b) { return arrival(a).beats(arrival(b)); };
     EACH_IN(team, token, links.layer_splits[steps.begin + team.index], links.layer_splits[steps.end + team.index + 1])
       best_links[token] = -1;

@@ -143,7 +143,8 @@ struct GraphSpace {
   KERNEL int start(const History&) const { return 0; }
 
   KERNEL float expand(Team& team, SearchShared& shared, const Step& step, const Frontier& layer, float reach) const {
-    return Expansion<Score>{graph, labels, dests, scores, step, layer.tokens, candidates, reach}.run(team, shared.counter);
+    const Expansion<Score> expansion{graph, labels, dests, scores, step, layer.tokens, candidates, reach};
+    return expansion.run(team, shared.counter);
   }
 
   // A loop of its own, so that many of these loads are in flight at once.

@@ -33,7 +33,7 @@ KERNEL void offer_link(int link, int& best, IsBetter is_better) {
   }
 }
 
-// How paths into one state are compared. As in `shortest_path`, that is in float64, with ties to the lattice's later arc.
+// How paths into one state are compared. As in `shortest_path`: in float64, with ties to the lattice's later arc.
 struct Arrival {
   double total;
   int source_state, arc;
@@ -76,7 +76,8 @@ struct CollectHistories {
       if (additions.size()) out.additions[links.begin + i] = additions[histories.pool.starts[utterance] + i];
       if (out.acoustic.size() == 0) continue;
       while (history.link_splits[t + 1] <= i) ++t;
-      out.acoustic[links.begin + i] = history.notes.size() ? history.notes[i].acoustic : acoustic(utterance, t, link.arc);
+      out.acoustic[links.begin + i] =
+          history.notes.size() ? history.notes[i].acoustic : acoustic(utterance, t, link.arc);
     }
   }
 

@@ -1,5 +1,5 @@
 // What a beam search asks of the space that it searches: a graph (graph_search.h), or a lexicon and a language model
-// together (words/lexicon_space.h). A space is made for one utterance, and has:
+// together (words/lm_search.h). A space is made for one utterance, and has:
 //
 //   num_states()                  a bound; every state is a number below it
 //   closing(beams)                -> Closing

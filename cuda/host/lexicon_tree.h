@@ -16,7 +16,7 @@ struct TreeEntries {
   const int *splits, *symbols;  // [entry][symbol]
   const int* words;  // [entry]
   const float *scores, *lexicon_scores;  // [entry] the first includes the second
-  int first_extra_word;  // Those from here on are not in the model, and do not count toward the scores of others' nodes.
+  int first_extra_word;  // Those from here on are not in the model, and do not count in the scores of others' nodes.
 };
 
 using Pieces = std::vector<std::pair<std::vector<int>, int>>;  // The symbols of each token.
@@ -121,7 +121,8 @@ class LexiconTreeBuilder : TokenGraphWriter {
       if (dest.node != kNone) add({dest.node, token, 0, dest.best - paid, 0});
       for (int i = dest.first_entry; i < dest.end_entry; ++i) {
         const int entry = order_[i];
-        TokenArc arc{kRoot, token, entries_.words[entry], entries_.scores[entry] - paid, entries_.lexicon_scores[entry]};
+        TokenArc arc{kRoot, token, entries_.words[entry], entries_.scores[entry] - paid,
+                     entries_.lexicon_scores[entry]};
         add(arc);
         arc.token = -1;
         if (token == separator_ && source != 0) add(arc);  // An utterance's last word may do without its separator.
@@ -132,7 +133,8 @@ class LexiconTreeBuilder : TokenGraphWriter {
   void write(int unknown_word) {
     is_extra_node_.resize(graph.nodes.size());
     for (int node = 0; node < graph.nodes.size(); ++node) {
-      TokenArc *const begin = graph.arcs.data() + graph.nodes[node].begin, *const end = graph.arcs.data() + graph.nodes[node].end;
+      TokenArc* const begin = graph.arcs.data() + graph.nodes[node].begin;
+      TokenArc* const end = graph.arcs.data() + graph.nodes[node].end;
       const auto precedes = [](const TokenArc& a, const TokenArc& b) { return unsigned(a.token) < unsigned(b.token); };
       if (!std::is_sorted(begin, end, precedes)) std::stable_sort(begin, end, precedes);
       for (const TokenArc* arc = begin; arc < end; ++arc) {

@@ -29,7 +29,8 @@ struct Boosts {
     const int outside = start + 1;
     int dest = -1;
     for (int from = state; from != outside && dest < 0; from = fallbacks[from]) {
-      const int end = splits[from + 1], edge = first_where(splits[from], end, [&](int i) { return symbols[i] >= symbol; });
+      const int end = splits[from + 1];
+      const int edge = first_where(splits[from], end, [&](int i) { return symbols[i] >= symbol; });
       if (edge < end && symbols[edge] == symbol) dest = dests[edge];
     }
     const int next = dest >= 0 ? dest : symbol < 0 ? start : outside;

@@ -98,7 +98,8 @@ struct LexiconWalk {
     bool is_in_phrase = token < 0 || tree.rules.is(token, kSilent) || read(token);
     if (0 < last && last < tree.rules.first_piece && last != tree.rules.unknown_word) is_in_phrase = read(end_of(last));
     if (!is_in_phrase && needs_boost(arc)) return -infinity();
-    return token < 0 ? gain - tree.shared_boosts.loan(place.shared_boost) - tree.own_boosts.loan(place.own_boost) : gain;
+    if (token >= 0) return gain;
+    return gain - tree.shared_boosts.loan(place.shared_boost) - tree.own_boosts.loan(place.own_boost);
   }
 };
 

@@ -129,7 +129,8 @@ struct LexiconSpace {
     uint64 best = 0;
     float score = -infinity();
     EACH(i, step.row.size()) {
-      if (step.row[i] >= score && i != walk.tree.rules.blank) score = step.row[i], best = larger(best, rank_of(step, i));
+      if (step.row[i] < score || i == walk.tree.rules.blank) continue;
+      score = step.row[i], best = larger(best, rank_of(step, i));
     }
     return int(~unsigned(team.reduce(best, Max())));
   }
@@ -205,9 +206,10 @@ struct ScoreLinks {
     if (first_step >= histories.progress[utterance].step) return;
     const History history = histories.of(batch, utterance);
     const LexiconWalk<Model> walk{model, tree, batch, utterance};
+    const Span<const int> places{history.places.data, history.places.size()};
     EACH_IN(team, i, history.link_splits[first_step], histories.progress[utterance].num_links) {
       const Link link = history.links[i];
-      auto place = load_state<typename LexiconWalk<Model>::Place>({history.places.data, history.places.size()}, link.source);
+      auto place = load_state<typename LexiconWalk<Model>::Place>(places, link.source);
       const bool moves = 0 <= link.arc && link.arc < tree.first_stay;
       additions[histories.pool.starts[utterance] + i] = moves ? walk.follow(place, link.arc) : Additions{0, 0};
     }
