@@ -114,7 +114,8 @@ class AcousticModel:
         inputs = self._features(samples, sampling_rate=self.rate, return_tensors="pt")
         return self._model(**inputs.to(self._model.device, self._model.dtype)).logits[0].float().log_softmax(-1).cpu()
 
-    def _pieces(self, blocks: Iterable[np.ndarray]) -> Iterator[Tensor]:
+    def pieces(self, blocks: Iterable[np.ndarray]) -> Iterator[Tensor]:
+        """`log_probs`, a piece at a time."""
         piece, context = (round(seconds / self.frame_seconds) for seconds in (_PIECE_SECONDS, _CONTEXT_SECONDS))
         blocks, hop = iter(blocks), self._hop
         held, before = np.zeros(0, np.float32), 0  # The samples from `before` frames ahead of the next piece.
@@ -131,6 +132,6 @@ class AcousticModel:
     def log_probs(self, blocks: Iterable[np.ndarray]) -> Tensor:
         """[frame][class], for blocks of samples at the model's `rate`. Only a piece of them is held at a time."""
         frames = bytearray()  # It grows in place, where joining tensors would hold all of them twice.
-        for piece in self._pieces(blocks):
+        for piece in self.pieces(blocks):
             frames += piece.numpy().tobytes()
         return torch.from_numpy(np.frombuffer(frames, np.float32)).view(-1, len(self.tokens))

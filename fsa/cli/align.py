@@ -11,7 +11,7 @@ from fsa.cli.compile import add_lexicon_arguments, lexicon_from
 from fsa.cli.corpus import read_transcripts
 from fsa.cli.outputs import SUFFIXES, Output, Result, add_output_arguments, output_format
 from fsa.cli.timed_text import timed_text
-from fsa.core.files import read_text, split_fields
+from fsa.core.files import read_text
 from fsa.decoding.align import align
 from fsa.words.scripts import joined
 
@@ -41,14 +41,15 @@ def run(args: argparse.Namespace) -> None:
         if not isinstance(corpus, Recordings):
             raise ValueError("give the transcripts with --text")
         corpus.companions = beside = _transcripts_beside(corpus)
-    transcripts = {} if args.text is None else read_transcripts(args.text)
+    listed = {} if args.text is None else read_transcripts(args.text, corpus.names)
+    transcripts = {name: " ".join(words) for name, words in listed.items()}
     inputs = args.text, args.tokens, args.lexicon, args.sentencepiece, args.model, *beside.values()
     output = Output(args, output_format(args, _FORMATS, "ctm"), corpus, inputs)
     lexicon = lexicon_from(args, corpus.model.lexicon if isinstance(corpus, Recordings) else None)
 
     def find_transcript(name: str) -> None:
         if name in beside:
-            transcripts[name] = split_fields(read_text(beside[name]))
+            transcripts[name] = read_text(beside[name])
         elif name not in transcripts:
             raise ValueError(
                 f"{args.text} has no transcript for {name}"

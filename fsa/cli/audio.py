@@ -1,6 +1,7 @@
 """Audio files as a corpus, read a block at a time."""
 
 import argparse
+import os
 import re
 import warnings
 from collections import Counter
@@ -19,6 +20,7 @@ from fsa.cli.journal import file_stamp
 from fsa.core.files import FilePath
 
 _BLOCK_SAMPLES = 1 << 18
+_MOST_HELD_CELLS = 1 << 24
 
 
 def add_model_arguments(parser: argparse.ArgumentParser, is_required: bool) -> None:
@@ -87,6 +89,18 @@ class Recordings:
 
     def read(self, name: str) -> Tensor:
         return self.model.log_probs(sample_blocks(self.paths[name], self.model.rate))
+
+    def pieces_if_large(self, name: str) -> Iterator[Tensor] | None:
+        """What `read` gives, a piece at a time, if it is too much to hold: an hour of 5,000 classes is 3.6 GB."""
+        import soundfile
+
+        path, model = self.paths[name], self.model
+        try:
+            seconds = soundfile.info(os.fsencode(path)).duration if os.path.isfile(path) else 0
+        except soundfile.LibsndfileError:  # `read` will report it.
+            return None
+        is_large = seconds / model.frame_seconds * len(model.tokens) > _MOST_HELD_CELLS
+        return model.pieces(sample_blocks(path, model.rate)) if is_large else None
 
     def stamp(self, name: str) -> str:
         return " ".join(map(file_stamp, filter(None, [self.paths[name], self.companions.get(name)])))

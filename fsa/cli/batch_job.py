@@ -54,15 +54,16 @@ class BatchJob:
     def results(
         self,
         names: Sequence[str],
-        read: Callable[[str], Tensor],
+        read: Callable[[str], Tensor | R],
         work: Callable[[dict[str, Tensor]], Sequence[R]],
         stage: str,
         num_done: int = 0,
     ) -> Iterator[tuple[str, R | None]]:
         """Each of the leader's `names` with its result, or None if it failed, as they come. Then call `finish`.
 
-        `read` gives an utterance's [frame][class] scores, and `work` a picklable result for each of a batch.
-        A ValueError, OSError or RuntimeError from either skips only the utterance that causes it.
+        `read` gives an utterance's [frame][class] scores, and `work` a picklable result for each of a batch. If the
+        scores are too many to hold, `read` may give the result itself. A ValueError, OSError or RuntimeError from
+        either skips only the utterance that causes it.
         `num_done` counts the results of an earlier run.
         """
         if self._count > 1:
@@ -135,7 +136,7 @@ def _worked(batch: dict[str, Tensor], work: Callable[[dict[str, Tensor]], Sequen
 def _batches(
     names: Sequence[str],
     batch_size: int,
-    read: Callable[[str], Tensor],
+    read: Callable[[str], object],
     work: Callable[[dict[str, Tensor]], Sequence[Any]],
 ) -> Iterator[_Outcomes]:
     """A batch ends when it is full, or has taken long to read."""
@@ -144,7 +145,10 @@ def _batches(
     began = time.monotonic()
     for i, name in enumerate(names, 1):
         try:
-            batch[name], outcomes[name] = read(name), (None, None)
+            found = read(name)
+            if isinstance(found, Tensor):
+                batch[name], found = found, None
+            outcomes[name] = None, found
         except _FAULTS as error:
             outcomes[name] = _describe(error), None
         if len(batch) > 1 and max(map(Tensor.numel, batch.values())) * len(batch) > _MAX_BATCH_CELLS:

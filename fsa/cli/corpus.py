@@ -21,7 +21,7 @@ from torch import Tensor
 
 from fsa.core.dense import as_frames
 from fsa.core.emissions import are_logits
-from fsa.core.files import FilePath, atomic_write, naming, numbered_fields, read_text
+from fsa.core.files import FilePath, atomic_write, naming, numbered_fields, read_text, split_words
 
 _VOTERS = 5
 _FRAME_SECONDS = 0.02
@@ -50,10 +50,12 @@ def add_frame_argument(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--frame-seconds", type=float, metavar="X", help=meaning)
 
 
-def read_transcripts(path: FilePath) -> dict[str, list[str]]:
-    """Lines of `id word word ...`."""
+def read_transcripts(path: FilePath, names: Sequence[str] = ()) -> dict[str, list[str]]:
+    """Lines of `id word word ...`. A Unicode space ends an id too, unless it is within one of the `names`."""
     transcripts: dict[str, list[str]] = {}
-    for line, (name, *words) in numbered_fields(read_text(path)):
+    known = set(names)
+    for line, (first, *rest) in numbered_fields(read_text(path)):
+        name, *words = (split_words(first, known.__contains__) or [first]) + rest
         if name in transcripts:
             raise ValueError(f"{path}: line {line}: the utterance {name!r} is listed twice")
         transcripts[name] = words
@@ -62,7 +64,7 @@ def read_transcripts(path: FilePath) -> dict[str, list[str]]:
 
 def read_references(path: FilePath, names: Sequence[str]) -> dict[str, list[str]]:
     """Transcripts, which must be there for all these utterances."""
-    references = read_transcripts(path)
+    references = read_transcripts(path, names)
     if missing := [name for name in names if name not in references]:
         raise ValueError(f"{path}: there is no transcript for {missing[0]!r} ({len(missing)} are missing)")
     return references

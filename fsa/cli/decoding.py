@@ -10,7 +10,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from fsa.cli.acoustic_model import AcousticModel
+from fsa.cli.audio import Recordings
 from fsa.cli.compile import flag
 from fsa.cli.corpus import Corpus, read_references
 from fsa.cli.outputs import ONE_TO_A_FILE, SUFFIXES, Output, Result, add_output_arguments, file_in, output_format
@@ -20,6 +20,7 @@ from fsa.decoding.decoder import Decoder
 from fsa.decoding.errors import WordErrors, error_rates
 from fsa.decoding.result import Decoding, Hypothesis
 from fsa.decoding.slf import slf_text
+from fsa.decoding.tuning import size_of
 from fsa.io.openfst import openfst_bytes
 from fsa.words.ngrams import load_lm
 
@@ -59,11 +60,11 @@ class DecodingJob:
         self._output = Output(args, self._format, corpus, [*self.search.files, args.text, args.rescore])
         self._rescoring_lm = load_lm(args.rescore) if args.rescore else None
 
-    def run(self, device: torch.device, model: AcousticModel | None = None) -> None:
-        args = self._args
+    def run(self, device: torch.device) -> None:
+        args, recordings = self._args, self._corpus if isinstance(self._corpus, Recordings) else None
         has_confidences = self._format in ("jsonl", "ctm")
         needs_lattice = bool(has_confidences or args.nbest or args.rescore or args.lattice_dir or args.oracle)
-        decoder = self.search.decoder(device, model, needs_lattice)
+        decoder = self.search.decoder(device, recordings.model if recordings else None, needs_lattice)
         if args.lattice_dir:
             Path(args.lattice_dir).mkdir(parents=True, exist_ok=True)
 
@@ -71,13 +72,22 @@ class DecodingJob:
             decodings = zip(batch.items(), decoder(list(batch.values())))
             return [self._result(name, len(frames), decoding, decoder) for (name, frames), decoding in decodings]
 
-        facts, job = self._output.run(work, "decoding", device)
+        def streamed(name: str) -> Result | None:
+            if recordings is None or args.save_emissions or (pieces := recordings.pieces_if_large(name)) is None:
+                return None
+            stream, num_frames = decoder.stream(), 0
+            for piece in pieces:
+                stream.feed(piece)
+                num_frames += len(piece)
+            return self._result(name, num_frames, stream.finish(), decoder)
+
+        facts, job = self._output.run(work, "decoding", device, streamed)
         if self._references is not None and job.leads and (facts or not self._corpus.names):
             pairs = [(self._references[name], own["words"]) for name, own in facts.items()]
             print(*error_rates(pairs, args.case_sensitive, args.cer), sep="\n", file=sys.stderr)
             if args.oracle:
                 fewest = sum(own["oracle_errors"] for own in facts.values())
-                print("oracle", WordErrors(fewest, sum(len(reference) for reference, _ in pairs)), file=sys.stderr)
+                print("oracle", WordErrors(fewest, size_of([each for each, _ in pairs], "word")), file=sys.stderr)
         job.finish()
 
     def _result(self, name: str, num_frames: int, decoding: Decoding, decoder: Decoder) -> Result:

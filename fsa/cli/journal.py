@@ -25,7 +25,8 @@ _FREE_OPTIONS = ("resume", "device", "output", "inputs", "emissions", "audio")
 def file_stamp(path: FilePath) -> str:
     """Tells a file from its other versions by its size and its two ends, so that a copy elsewhere is the same."""
     if os.path.isdir(path):  # A model's.
-        stamps = [file_stamp(each) for each in sorted(Path(path).glob("*")) if each.suffix in _MODEL_SUFFIXES]
+        weights = [each for each in Path(path).glob("*") if each.suffix in _MODEL_SUFFIXES]
+        stamps = map(file_stamp, sorted([*weights, *Path(path).glob("language_model/*")]))
         return hashlib.sha256(" ".join(stamps).encode()).hexdigest()[:16]
     if not os.path.isfile(path):
         return ""

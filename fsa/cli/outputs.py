@@ -96,18 +96,17 @@ class Output:
         work: Callable[[dict[str, Tensor]], Sequence[Result]],
         stage: str,
         device: torch.device,
-        check: Callable[[str], object] = str,
+        begin: Callable[[str], Result | None],
     ) -> tuple[dict[str, Any], BatchJob]:
         """Write what `work` makes of each batch. Gives each utterance's facts, and the job, which is yet to `finish`.
 
-        `check` may refuse an utterance before it is read.
+        `begin` is called before an utterance is read. It may refuse it, or give its result at once.
         """
 
-        def read(name: str) -> Tensor:
-            check(name)
+        def read(name: str) -> Tensor | tuple[Result, Tensor | None]:
             if self._is_folder:
                 self._file_for(name)
-            return self._corpus.read(name)
+            return self._corpus.read(name) if (result := begin(name)) is None else (result, None)
 
         def work_and_keep(batch: dict[str, Tensor]) -> list[tuple[Result, Tensor | None]]:
             return [

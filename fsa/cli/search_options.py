@@ -2,6 +2,7 @@
 
 import argparse
 import math
+import re
 from collections.abc import Callable
 from functools import partial
 from typing import Any
@@ -20,7 +21,7 @@ from fsa.cli.compile import (
     lexicon_from,
     vocabulary_options,
 )
-from fsa.core.files import FilePath, naming, numbered_fields, read_text
+from fsa.core.files import FilePath, naming, numbered_lines, read_text
 from fsa.core.progress import say
 from fsa.decoding import decoder as defaults
 from fsa.decoding.boost import BadPhrase, checked_bonus
@@ -28,7 +29,7 @@ from fsa.decoding.decoder import Decoder
 from fsa.decoding.hlg import compile_hlg
 from fsa.decoding.rejection import REJECT
 from fsa.io.saved import load
-from fsa.words.ngrams import load_lm
+from fsa.words.ngrams import NgramModel, load_lm
 from fsa.words.ngrams.model import MODEL_SCALE
 from fsa.words.word_grammars import read_grammar
 
@@ -41,6 +42,8 @@ _SEARCH_OPTIONS: dict[str, tuple[str, float, float]] = {
     "min_active": ("the fewest states kept at a frame", defaults.LM_MIN_ACTIVE, defaults.MIN_ACTIVE),
     "max_active": ("the most states kept at a frame", defaults.LM_MAX_ACTIVE, defaults.MAX_ACTIVE),
 }
+# The colon before a line's bonus. Within a word it needs a number after it and none before, unlike that of 10:30.
+_BONUS = re.compile(r"[ \t]:(?=[^ \t]+$)|(?<=[ \t]):(?=[ \t]+[-+]?[\d.]+$)|(?<=[^\d \t]):(?=[-+]?[\d.]*\d$)")
 
 
 def _class_and_file(text: str) -> tuple[str, str]:
@@ -101,13 +104,22 @@ def add_search_arguments(parser: argparse.ArgumentParser, takes_model: bool, lat
 def _read_boosts(path: FilePath, may_be_negative: bool) -> tuple[dict[str, float], dict[str, int]]:
     """Each phrase's bonus, and its line."""
     boosts, lines = {}, {}
-    for line, words in numbered_fields(read_text(path)):
-        bonus = defaults.DEFAULT_BOOST
-        if len(words) > 1 and words[-1].startswith(":"):
+    for line, text in numbered_lines(read_text(path)):
+        phrase, bonus = text.strip(" \t"), defaults.DEFAULT_BOOST
+        if mark := _BONUS.search(phrase):
             with naming(f"{path}: line {line}: the bonus"):
-                bonus = checked_bonus(float(words.pop()[1:]), "it", may_be_negative)
-        boosts[" ".join(words)], lines[" ".join(words)] = bonus, line
+                bonus = checked_bonus(float(phrase[mark.end() :]), "it", may_be_negative)
+            phrase = phrase[: mark.start()].rstrip(" \t")
+        if phrase:
+            boosts[phrase], lines[phrase] = bonus, line
     return boosts, lines
+
+
+def _own_lm(path: FilePath) -> NgramModel:
+    try:
+        return load_lm(path)
+    except ValueError as error:
+        raise ValueError(f"{error}; --no-lm leaves out the model's own language model") from None
 
 
 class Search:
@@ -175,7 +187,7 @@ class Search:
             return partial(Decoder.from_grammar, self._grammar, lexicon=lexicon)
         path, weights = model.own_language_model() if model and lm is None and not args.no_lm else (None, {})
         if path is not None:
-            lm, used = load_lm(path), {name: self._options.get(name, weight) for name, weight in weights.items()}
+            lm, used = _own_lm(path), {name: self._options.get(name, weight) for name, weight in weights.items()}
             say(" ".join([f"fsa: using the model's own {path.name}", *(f"{flag(k)} {v:g}" for k, v in used.items())]))
         if lm is None:
             self._check_needs_no_lm()

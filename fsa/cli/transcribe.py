@@ -27,4 +27,4 @@ def run(args: argparse.Namespace) -> None:
     if args.save_tokens:
         with atomic_write(checked_output(args.save_tokens, *args.audio, *job.search.files)) as file:
             file.write(json.dumps(recordings.model.tokens._sym2id, ensure_ascii=False).encode())
-    job.run(device, recordings.model)
+    job.run(device)

@@ -155,9 +155,13 @@ def split_words(text: str, is_word: Callable[[str], object]) -> list[str]:
     return [word for field, parts in fields for word in ([field] if parts == [field] or is_word(field) else parts)]
 
 
+def numbered_lines(text: str) -> Iterator[tuple[int, str]]:
+    return enumerate(re.split(r"\r\n|\r|\n", text.removeprefix("\ufeff")), 1)
+
+
 def numbered_fields(text: str) -> Iterator[tuple[int, list[str]]]:
     """The number and fields of each line that has any."""
-    for number, line in enumerate(re.split(r"\r\n|\r|\n", text.removeprefix("\ufeff")), 1):
+    for number, line in numbered_lines(text):
         if fields := split_fields(line):
             yield number, fields
 

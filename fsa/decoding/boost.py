@@ -8,7 +8,7 @@ from dataclasses import replace
 import torch
 
 from fsa.algorithms.host import to_host
-from fsa.core.files import split_words
+from fsa.core.files import split_fields, split_words
 from fsa.core.fsa import Fsa
 from fsa.decoding.additions import with_arcs
 from fsa.decoding.graph import DecodingGraph, WordStarts, compiled_graph
@@ -23,13 +23,14 @@ from ragged.launch import eager
 
 Phrase = tuple[str, ...]
 _LARGEST_BONUS = 1e30
+_LAST_NUMBER = re.compile(r"([ \t]+)[-+]?\d{1,2}(\.\d+)?$")
 
 
 class BadPhrase(ValueError):
     """Its arguments are the phrase, as it was given, and the cause."""
 
     def __str__(self) -> str:
-        return "cannot boost {!r}: {}".format(*self.args)
+        return f"cannot boost {' '.join(split_fields(self.args[0]))!r}: {self.args[1]}"
 
 
 @eager
@@ -121,9 +122,13 @@ class PhraseReader:
         """Digits, symbols and foreign names are to be expected, unlike a bonus with no colon, or many plain words."""
         cause = "cannot be spelled in the tokens" if self._lexicon._writes_words else "is not in the lexicon"
 
+        numbers = {text: found for text in skipped if (found := _LAST_NUMBER.search(text))}
+
         def is_suspect(text: str, word: str) -> bool:
+            if text in numbers:  # A column of bonuses, unlike the odd Apollo 13.
+                return "\t" in numbers[text][1] or len(numbers) == num_phrases > 1
             if is_symbolic(word):
-                return word == "<eps>" or is_marker(word) or bool(re.search(r"\s[-+]?\d{1,2}(\.\d+)?$", text))
+                return word == "<eps>" or is_marker(word)
             return word.isascii() or len(skipped) == num_phrases
 
         suspects = [text for text, word in skipped.items() if is_suspect(text, word)]

@@ -56,6 +56,11 @@ def _fewest_edits(reference: Sequence[Hashable], arcs: Iterable[tuple[int, int, 
 Pairs = Iterable[tuple[Sequence[str], Sequence[str]]]
 
 
+def _parted(words: Sequence[str]) -> list[str]:
+    """A reference may have no-break or ideographic spaces between its words."""
+    return " ".join(words).split()
+
+
 class WordErrors(NamedTuple):
     errors: int
     words: int
@@ -64,7 +69,7 @@ class WordErrors(NamedTuple):
     @staticmethod
     def of(pairs: Pairs, case_sensitive: bool = False, unit: str = "word") -> "WordErrors":
         """Over pairs of a reference and a hypothesis. With the `unit` "character", spaces do not count."""
-        pairs = list(pairs)
+        pairs = [(_parted(reference), _parted(hypothesis)) for reference, hypothesis in pairs]
         form = comparable((word for pair in pairs for words in pair for word in words), case_sensitive)
         units: Callable[[Iterable[str]], Sequence[str]] = list if unit == "word" else "".join
         compared = [(units(map(form, reference)), units(map(form, hypothesis))) for reference, hypothesis in pairs]
@@ -78,7 +83,7 @@ class WordErrors(NamedTuple):
 def error_rates(pairs: Pairs, case_sensitive: bool = False, with_characters: bool = False) -> list[WordErrors]:
     """Scripts without spaces get a rate of characters, and one of words only if the references are cut into words."""
     pairs = list(pairs)
-    references = [reference for reference, _ in pairs]
+    references = [_parted(reference) for reference, _ in pairs]
     has_no_spaces = is_unspaced([word for words in references for word in words])
     is_uncut = 2 * sum(any(is_run(word, len(words) == 1) for word in words) for words in references) > len(references)
     units = ["word"] * (not is_uncut) + ["character"] * (with_characters or has_no_spaces or is_uncut)

@@ -19,7 +19,7 @@ from fsa.core.symbols import SymbolTable
 from fsa.decoding import rescoring
 from fsa.decoding.best_paths import BestPath, BestPaths, WordRules
 from fsa.decoding.errors import comparable, fewest_errors
-from fsa.decoding.frame_lattices import Searched
+from fsa.decoding.frame_lattices import FrameLattices, Searched
 from fsa.decoding.spans import Span, cut_span, sent_by_value
 from fsa.decoding.word_lattice import FrameTree, WordLattice, word_lattices
 from fsa.words.ngrams import NgramModel
@@ -56,13 +56,15 @@ class DecodedBatch:
 
     def __init__(self, searched: Searched, rules: WordRules, beam: float, lm_scale: float) -> None:
         self.rules, self.paths = rules, BestPaths(searched, rules)
-        self._lattices: Searched | WordLattice = searched
+        self._lattices: Searched | FrameLattices | WordLattice = searched
         self._options, self._building = (beam, lm_scale), threading.Lock()
 
     def lattices(self) -> WordLattice:
         with self._building:
-            if isinstance(self._lattices, Searched):
-                self._lattices = word_lattices(self._lattices.frame_lattices(), self.rules, *self._options)
+            if isinstance(self._lattices, Searched):  # Each form is freed once the next is made.
+                self._lattices = self._lattices.frame_lattices()
+            if isinstance(self._lattices, FrameLattices):
+                self._lattices = word_lattices(self._lattices, self.rules, *self._options)
             return self._lattices
 
     @cached_property
@@ -227,10 +229,12 @@ class Decoding:
 
         Letter case counts only if `case_sensitive`.
         """
-        words, lattice = split_fields(reference) if isinstance(reference, str) else reference, self._word_lattice
+        lattice, given = self._word_lattice, split_fields(reference) if isinstance(reference, str) else reference
+        names = {label: str(lattice.words[label]) for label in lattice.fsa.labels.unique().tolist() if label > 0}
+        known = set(names.values())
+        words = [word for field in given for word in ([field] if field in known else field.split())]
         if lattice.fsa.num_arcs == 0:
             return len(words)
-        names = {label: str(lattice.words[label]) for label in lattice.fsa.labels.unique().tolist() if label > 0}
         form = comparable([*words, *names.values()], case_sensitive)
         return fewest_errors(lattice.fsa, list(map(form, words)), {label: form(name) for label, name in names.items()})
 

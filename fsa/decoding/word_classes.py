@@ -7,6 +7,7 @@ subtree. The marks' arcs are then taken out, and each move's end is led to the s
 
 from __future__ import annotations
 
+import warnings
 from collections import defaultdict
 from collections.abc import Mapping
 from typing import NamedTuple
@@ -18,6 +19,7 @@ from torch import Tensor
 from fsa.core.columns import from_columns
 from fsa.core.files import naming
 from fsa.core.fsa import Fsa
+from fsa.words.case import case_of, usual_case
 from fsa.words.lexicon import Lexicon
 from fsa.words.ngrams import NgramModel
 from fsa.words.spellings import Spellings, spellings_of
@@ -43,15 +45,26 @@ def class_moves(classes: Mapping[str, Grammar], lm: NgramModel, lexicon: Lexicon
     moves: list[tuple[str, int, int, float, int]] = []
     names, first_state = [], 0
     for name, grammar in classes.items():
-        if not (found := lm._finder.matches(name) or lm._finder.matches(f"<{name}>")):
-            raise ValueError(f"the language model has no word {name!r} to fill; train it on text that has one")
-        names.append(found[0])
+        word = _class_word(name, lm)
+        if word in names:
+            raise ValueError(f"classes has {word!r} twice; put its sentences in one grammar")
+        names.append(word)
         with naming(f"the class {name}"):
             acceptor, words = spoken_grammar(grammar, lexicon, may_back_off=False)
-            moves += [(*move, lm._ids[found[0]]) for move in _moves_of(acceptor, words, first_state)]
+            moves += [(*move, lm._ids[word]) for move in _moves_of(acceptor, words, first_state)]
         first_state += acceptor._structure.num_states
     words_of_moves, *columns = zip(*moves)
     return Moves(list(words_of_moves), *map(np.array, columns)), names
+
+
+def _class_word(name: str, lm: NgramModel) -> str:
+    """A model with <name> is likely to have the ordinary word "name" too."""
+    if not (found := lm._finder.matches(f"<{name}>") or lm._finder.matches(name)):
+        raise ValueError(f"the language model has no word {name!r} to fill; train it on text that has one")
+    if found[0].isalpha() and case_of(found[0]) == usual_case(lm.vocabulary):
+        message = f"the language model has no <{name}>, so the class takes the place of its ordinary word {found[0]!r}"
+        warnings.warn(message, stacklevel=1)
+    return found[0]
 
 
 def _moves_of(acceptor: Fsa, words: list[str], first_state: int) -> list[tuple[str, int, int, float]]:

@@ -34,6 +34,7 @@ FREE_WORK, WORK_PER_LINK, NARROWED_WAYS, SPELLINGS = 200_000, 12, 4, 8
 POSTERIOR_SCALE = 0.5
 # Further, for a word's other spellings, since a confidence also takes the doubt about its letters from its tokens.
 SPELLING_SCALE = 1.0
+_MANY_ARCS = 1 << 20
 
 
 class FrameTree(NamedTuple):
@@ -187,6 +188,8 @@ class WordLattice:
 def word_lattices(frames: FrameLattices, rules: WordRules, beam: float, lm_scale: float) -> WordLattice:
     """The word sequences of each frame lattice that are within `beam` of its best, as a batch."""
     frames, vocabulary = frames.cpu(), rules.vocabulary
+    if len(frames.labels) > _MANY_ARCS:
+        _native.release_free_memory()  # Ordering them took twice their size, and the peak is yet to come.
     built = _native.word_lattices(
         to_host(frames.structure, frames.labels, frames.scores),
         frames.output_splits.numpy(),

@@ -83,7 +83,11 @@ class BlankCheck:
         """A blank wins a fiftieth of the frames at least. If it has a word's name, it may win them as that token."""
         if self._blank >= len(wins) or 50 * wins[self._blank] <= sum(wins):
             return False
-        return self.is_spare(self._blank) or len(wins) - 1 in self._names or wins[-1] <= 2 * wins[self._blank]
+        if self.is_spare(self._blank):
+            return True
+        unlisted = [token for token in [len(wins) - 1] if token not in self._names]
+        rivals = unlisted if self._is_guess else filter(self.is_spare, range(len(wins)))
+        return all(wins[rival] <= 2 * wins[self._blank] for rival in rivals)
 
     def order(self, wins: list[int]) -> ClassOrder | None:
         """From [class] the number of frames at which it is the likeliest."""
@@ -109,7 +113,7 @@ class BlankCheck:
                 return [*range(1, count), 0]
             if blank == count:
                 return self._traded(0, count)
-        if total >= _ENOUGH_FRAMES // 2 and 2 * wins[top] > total and top in self._names:
+        if total >= _ENOUGH_FRAMES // 2 and 2 * wins[top] > total and (top in self._names or not self._is_guess):
             warnings.warn(self._complaint(top, wins), stacklevel=1)
             self._is_checked = not self._is_guess
         return None

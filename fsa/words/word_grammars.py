@@ -1,5 +1,6 @@
 """Grammars in the forms that users write, as acceptors of words."""
 
+import json
 import math
 import os
 import re
@@ -29,6 +30,12 @@ Grammar = Fsa | FilePath | Iterable[str]
 
 _UNSPOKEN = re.compile(r"<eps>|</?s>|#\d+")
 _NUMBER = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)(e[-+]?\d+)?|inf(inity)?", re.IGNORECASE)
+_JSON_LIST = re.compile(r'\s*\[\s*"')
+# Read as lists, their lines of markup would become sentences.
+_OTHER_FORMATS = {
+    "SRGS": re.compile(r"\A\s*(<\?xml|<grammar\s|#ABNF)"),
+    "Sphinx's FSG": re.compile(r"^\s*FSG_BEGIN\b", re.MULTILINE),
+}
 _FREE_ARCS, _MOST_GROWTH = 10_000, 4  # Determinizing may make a grammar this much larger.
 
 
@@ -37,8 +44,9 @@ def read_grammar(grammar: Grammar, *, rule: str | None = None) -> Fsa:
     """A `grammar` as an acceptor on the CPU, whose `labels_sym` names its words and whose scores are natural logs.
 
     `grammar` is a list of sentences, the text of a JSGF grammar, an acceptor that has `labels_sym`, or a file. A file
-    holds JSGF, a sentence on each line, OpenFst text whose labels are words, or an automaton that `load` opens.
-    Alternatives that have no weights are equally likely. `rule` picks one rule of JSGF, not all the public ones.
+    holds JSGF, a sentence on each line, a JSON list of them, OpenFst text whose labels are words, or an automaton that
+    `load` opens. Alternatives that have no weights are equally likely. `rule` picks one rule of JSGF, not all the
+    public ones.
 
     >>> grammar = read_grammar("public <command> = (open | close) [the] door;")
     >>> grammar.labels_sym["door"]
@@ -51,7 +59,7 @@ def read_grammar(grammar: Grammar, *, rule: str | None = None) -> Fsa:
         with naming(grammar):
             if isinstance(contents, str) and is_jsgf(contents):
                 return _checked(jsgf_arcs(contents, Path(grammar), rule).to_fsa())
-            return read_grammar(contents if isinstance(contents, Fsa) else _from_lines(contents), rule=rule)
+            return read_grammar(contents if isinstance(contents, Fsa) else _from_text(contents), rule=rule)
     if rule is not None:
         raise ValueError("a rule can be chosen only from a JSGF grammar")
     if isinstance(grammar, Fsa):
@@ -62,7 +70,15 @@ def read_grammar(grammar: Grammar, *, rule: str | None = None) -> Fsa:
     return _checked(_from_sentences(map(split_fields, sentences)))
 
 
-def _from_lines(text: str) -> Fsa:
+def _from_text(text: str) -> Fsa | list[str]:
+    if _JSON_LIST.match(text):
+        sentences = json.loads(text)
+        if wrong := [each for each in sentences if not isinstance(each, str)]:
+            raise ValueError(f"the sentences must be strings, but one is {wrong[0]!r:.40}")
+        return list(sentences)
+    for name, signs in _OTHER_FORMATS.items():
+        if signs.search(text):
+            raise ValueError(f"this grammar is in {name}, which is not supported; write it in JSGF")
     lines = [(number, fields) for number, fields in numbered_fields(text) if not fields[0].startswith("#")]
     if any(fields == ["\\data\\"] for _, fields in lines):
         raise ValueError("this is an n-gram model, and not a grammar; give it as the language model")

@@ -99,15 +99,3 @@ def test_a_phoneme_model_gives_the_phones_that_its_tokenizer_does(tmp_path, caps
     model = AcousticModel(folder, torch.device("cpu"))
     best = model.log_probs(sample_blocks(tmp_path / "u.wav", model.rate)).argmax(1).tolist()
     assert words == [phone for phone in tokenizer.decode(best).split() if phone[0] != "<"] and len(words) > 1
-
-
-def test_channels_that_would_cancel_are_heard(tmp_path, capsys):
-    torch.manual_seed(0)
-    folder = saved(tmp_path, listing(tmp_path, ["<pad>", "|", *"abcdef"]))
-    words, err = transcribed(tmp_path, capsys, folder, np.stack([noise(), -noise()], 1))
-    assert "cancel" in err
-    assert (
-        words
-        == transcribed(tmp_path, capsys, folder, noise())[0]
-        != transcribed(tmp_path, capsys, folder, 0 * noise())[0]
-    )

@@ -148,3 +148,15 @@ def test_classes_in_letters_and_in_pieces(tmp_path, is_open):
 def test_a_bad_class_is_refused(lm, classes, message):
     with pytest.raises(ValueError, match=message):
         fsa.Decoder.from_lm(lm, lexicon=phone_lexicon(), classes=classes)
+
+
+@pytest.mark.filterwarnings("ignore:too few")
+def test_a_class_is_the_word_in_brackets_rather_than_the_ordinary_one():
+    frames, options = spoken("a|bc|", TABLE), {"classes": {"cab": ["bc"]}, "open_vocabulary": False}
+    model = fsa.train_lm(["a <cab>", "cab a"], 2)
+    decoder = fsa.Decoder.from_lm(model, TABLE, **options)
+    assert [each.text for each in decoder([frames, spoken("cab|a|", TABLE)])] == ["a bc", "cab a"]
+    with pytest.raises(ValueError, match="'<cab>' twice"):
+        fsa.Decoder.from_lm(model, TABLE, classes={"cab": ["bc"], "<cab>": ["a"]})
+    with pytest.warns(UserWarning, match="no <cab>, so .* ordinary word 'cab'"):
+        fsa.Decoder.from_lm(fsa.train_lm(["a cab"], 2), TABLE, **options)

@@ -50,6 +50,13 @@ def test_a_given_blank_is_kept_with_a_warning_if_it_never_wins():
         fsa.Decoder(fsa.compile_hlg(tokens, blank="<pad>"))([heard(classes, "we|all|agree", step=3)])
 
 
+@pytest.mark.parametrize("layout", ["fairseq's", "NeMo's characters"])
+def test_a_letter_given_as_the_blank_gets_a_warning_although_it_wins_some_frames(layout):
+    tokens, classes = LAYOUTS[layout]
+    with pytest.warns(UserWarning, match=rf"\('e'\), but class {classes.index('_')}.* wins"):
+        fsa.Decoder(fsa.compile_hlg(tokens, blank="e"))([heard(classes, "we|all|agree", classes.index("_"), step=3)])
+
+
 def test_a_graph_that_lacks_a_token_because_of_its_guess_is_refused():
     phones = ["AA", "B", "CH"]
     with pytest.raises(ValueError, match=r"class 0 \('AA'\), but class 3 wins.*--blank"):

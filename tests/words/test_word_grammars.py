@@ -116,6 +116,11 @@ def test_each_kind_of_file_gives_the_same_sentences(tmp_path, text):
         ("0 1 7\n1\n", "ids and no words"),
         ("0 1 a\n0 1 b\n1 2 c d e\n1\n", "line 3: expected"),
         ("\\data\\\nngram 1=1\n", "n-gram model"),
+        ('<?xml version="1.0"?>\n<grammar>\nyes\n</grammar>', "in SRGS"),
+        ("#ABNF 1.0;\nlanguage en;\n$a = yes;", "in SRGS"),
+        ("# yes\nFSG_BEGIN a\nTRANSITION 0 1 1.0 yes\nFSG_END", "in Sphinx's FSG"),
+        ('["yes",\n"no"', "line 2"),
+        ('["yes", 1]', "must be strings"),
     ],
 )
 def test_a_bad_grammar_is_refused_with_its_cause(tmp_path, text, message):
@@ -129,3 +134,8 @@ def test_rules_that_multiply_are_stopped(monkeypatch):
     rules = "".join(f"<r{i}> = <r{i + 1}> <r{i + 1}>;" for i in range(60))
     with pytest.raises(ValueError, match="expands to over 1,000 arcs"):
         fsa.read_grammar(f"public {rules} <r60> = a;")
+
+
+def test_a_json_list_holds_sentences(tmp_path):
+    (tmp_path / "g.json").write_text('["go left", "stop"]')
+    assert sentences(fsa.read_grammar(tmp_path / "g.json")) == {"go left", "stop"}
