@@ -17,10 +17,9 @@ from fsa.cli.outputs import ONE_TO_A_FILE, SUFFIXES, Output, Result, add_output_
 from fsa.cli.search_options import Search, add_search_arguments
 from fsa.cli.timed_text import timed_text
 from fsa.decoding.decoder import Decoder
-from fsa.decoding.errors import WordErrors, error_rates
+from fsa.decoding.errors import WordErrors, error_rates, size_of, unit_of
 from fsa.decoding.result import Decoding, Hypothesis
 from fsa.decoding.slf import slf_text
-from fsa.decoding.tuning import size_of
 from fsa.io.openfst import openfst_bytes
 from fsa.words.ngrams import load_lm
 
@@ -56,6 +55,7 @@ class DecodingJob:
             if getattr(args, option) and args.text is None:
                 raise ValueError(f"{flag(option)} needs --text")
         self._references = None if args.text is None else read_references(args.text, corpus.names)
+        self._unit = unit_of([self._references[name] for name in corpus.names] if self._references else [])
         self.search = Search(args)
         self._output = Output(args, self._format, corpus, [*self.search.files, args.text, args.rescore])
         self._rescoring_lm = load_lm(args.rescore) if args.rescore else None
@@ -87,7 +87,8 @@ class DecodingJob:
             print(*error_rates(pairs, args.case_sensitive, args.cer), sep="\n", file=sys.stderr)
             if args.oracle:
                 fewest = sum(own["oracle_errors"] for own in facts.values())
-                print("oracle", WordErrors(fewest, size_of([each for each, _ in pairs], "word")), file=sys.stderr)
+                size = size_of([reference for reference, _ in pairs], self._unit)
+                print("oracle", WordErrors(fewest, size, self._unit), file=sys.stderr)
         job.finish()
 
     def _result(self, name: str, num_frames: int, decoding: Decoding, decoder: Decoder) -> Result:
@@ -100,7 +101,7 @@ class DecodingJob:
             decoding = decoding.rescored(self._rescoring_lm)
         facts: dict[str, Any] = {} if self._references is None else {"words": decoding.words}
         if args.oracle and self._references:
-            facts["oracle_errors"] = decoding.oracle_errors(self._references[name], case_sensitive=args.case_sensitive)
+            facts["oracle_errors"] = decoding._fewest_errors(self._references[name], args.case_sensitive, self._unit)
         files = (self._lattice_file(name, decoding, decoder._word_bonus),) if args.lattice_dir else ()
         return Result(self._text(name, num_frames, decoding, fit), facts, files)
 

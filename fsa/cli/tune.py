@@ -14,6 +14,7 @@ from fsa.cli.corpus import read_references
 from fsa.cli.graph_files import checked_output
 from fsa.cli.search_options import Search, add_search_arguments, add_token_arguments
 from fsa.decoding import tuning
+from fsa.decoding.errors import size_of, unit_of
 
 _LATTICE_BEAM = 12.0
 _MOST_STEPS = 200
@@ -55,7 +56,7 @@ def run(args: argparse.Namespace) -> None:
     decoder = search.decoder(device, corpus.model if isinstance(corpus, Recordings) else None, needs_lattice=True)
     if search.is_greedy:
         raise ValueError("there is no language model to weigh; give --lm, --graph or --grammar")
-    unit = tuning.unit_of([references[name] for name in corpus.names])
+    unit = unit_of([references[name] for name in corpus.names])
 
     def work(batch: dict[str, Tensor]) -> list[Tensor]:
         decodings, sentences = decoder(list(batch.values())), [references[name] for name in batch]
@@ -67,7 +68,7 @@ def run(args: argparse.Namespace) -> None:
             errors += own
             used.append(references[name])
     if used:
-        _report(tuning.Tuning(scales, bonuses, errors, tuning.size_of(used, unit), unit), args.plot)
+        _report(tuning.Tuning(scales, bonuses, errors, size_of(used, unit), unit), args.plot)
     job.finish()
 
 

@@ -1,8 +1,8 @@
 """Word and character error rates."""
 
 from collections import defaultdict
-from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
-from itertools import groupby
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
+from itertools import count, groupby
 from typing import NamedTuple
 
 import numpy as np
@@ -19,10 +19,25 @@ def edit_distance(reference: Sequence[str], hypothesis: Sequence[str]) -> int:
     return _fewest_edits(reference, [(i, i + 1, word) for i, word in enumerate(hypothesis)])
 
 
-def fewest_errors(lattice: Fsa, reference: Sequence[str], words: Mapping[int, str]) -> int:
+def fewest_errors(lattice: Fsa, reference: Sequence[str], words: Mapping[int, str], unit: str = "word") -> int:
     """The least edit distance between the reference and the `words` of any path of an acyclic automaton."""
-    arcs = top_sort(connect(lattice)).arcs_as_tensor()[:, :3].tolist()
-    return _fewest_edits(reference, [(source, dest, words.get(label)) for source, dest, label in arcs])
+    rows = top_sort(connect(lattice)).arcs_as_tensor()[:, :3].tolist()
+    arcs = [(source, dest, words.get(label)) for source, dest, label in rows]
+    return _fewest_edits(reference, arcs) if unit == "word" else _fewest_edits("".join(reference), _spelled_out(arcs))
+
+
+def _spelled_out(arcs: Iterable[tuple[int, int, str | None]]) -> Iterator[tuple[int, int, str | None]]:
+    """An arc for each character. The states within words are numbered below 0."""
+    fresh = count(-1, -1)
+    for source, leaving in groupby(arcs, key=lambda arc: arc[0]):
+        later: list[tuple[int, int, str | None]] = []
+        for _, dest, word in leaving:
+            letters: list[str | None] = [*word] if word else [None]
+            states = [source, *(next(fresh) for _ in letters[1:]), dest]
+            first, *rest = zip(states, states[1:], letters)
+            later += rest
+            yield first
+        yield from later
 
 
 def comparable(words: Iterable[str], case_sensitive: bool) -> Callable[[str], str]:
@@ -88,3 +103,12 @@ def error_rates(pairs: Pairs, case_sensitive: bool = False, with_characters: boo
     is_uncut = 2 * sum(any(is_run(word, len(words) == 1) for word in words) for words in references) > len(references)
     units = ["word"] * (not is_uncut) + ["character"] * (with_characters or has_no_spaces or is_uncut)
     return [WordErrors.of(pairs, case_sensitive, unit) for unit in units]
+
+
+def unit_of(references: Sequence[Sequence[str]]) -> str:
+    """That of the error rate that matters most for their script."""
+    return error_rates((words, []) for words in references)[-1].unit
+
+
+def size_of(references: Sequence[Sequence[str]], unit: str) -> int:
+    return WordErrors.of(((words, []) for words in references), unit=unit).words

@@ -18,7 +18,7 @@ from fsa.core.fsa import Fsa
 from fsa.core.symbols import SymbolTable
 from fsa.decoding import rescoring
 from fsa.decoding.best_paths import BestPath, BestPaths, WordRules
-from fsa.decoding.errors import comparable, fewest_errors
+from fsa.decoding.errors import comparable, fewest_errors, size_of
 from fsa.decoding.frame_lattices import FrameLattices, Searched
 from fsa.decoding.spans import Span, cut_span, sent_by_value
 from fsa.decoding.word_lattice import FrameTree, WordLattice, word_lattices
@@ -229,14 +229,18 @@ class Decoding:
 
         Letter case counts only if `case_sensitive`.
         """
+        return self._fewest_errors(reference, case_sensitive, "word")
+
+    def _fewest_errors(self, reference: str | Sequence[str], case_sensitive: bool, unit: str) -> int:
         lattice, given = self._word_lattice, split_fields(reference) if isinstance(reference, str) else reference
         names = {label: str(lattice.words[label]) for label in lattice.fsa.labels.unique().tolist() if label > 0}
         known = set(names.values())
         words = [word for field in given for word in ([field] if field in known else field.split())]
         if lattice.fsa.num_arcs == 0:
-            return len(words)
+            return size_of([words], unit)
         form = comparable([*words, *names.values()], case_sensitive)
-        return fewest_errors(lattice.fsa, list(map(form, words)), {label: form(name) for label, name in names.items()})
+        forms = {label: form(name) for label, name in names.items()}
+        return fewest_errors(lattice.fsa, list(map(form, words)), forms, unit)
 
     def __getstate__(self) -> dict[str, Any]:
         return {

@@ -15,7 +15,7 @@ from fsa.core.dense import Lengths, NetworkOutput
 from fsa.core.files import FilePath, atomic_write, split_fields
 from fsa.core.fsa import Fsa, assemble
 from fsa.decoding.decoder import Decoder
-from fsa.decoding.errors import WordErrors, error_rates
+from fsa.decoding.errors import WordErrors, size_of, unit_of
 from fsa.decoding.result import Decoding
 from ragged import RaggedTensor
 from ragged.launch import eager
@@ -128,14 +128,6 @@ def checked_grid(scales: Sequence[float], bonuses: Sequence[float]) -> tuple[tup
     if not (len(bonuses) and all(map(math.isfinite, bonuses))):
         raise ValueError(f"word_bonuses must be one or more finite numbers, not {bonuses}")
     return tuple(sorted(set(map(float, scales)))), tuple(sorted(set(map(float, bonuses))))
-
-
-def unit_of(references: Sequence[list[str]]) -> str:
-    return error_rates((words, []) for words in references)[-1].unit
-
-
-def size_of(references: Sequence[list[str]], unit: str) -> int:
-    return WordErrors.of(((words, []) for words in references), unit=unit).words
 
 
 def grid_errors(

@@ -84,6 +84,18 @@ def test_any_space_parts_the_id_and_the_words_of_a_transcript(run, space):
     assert rates.count("WER 0.00% (0 errors in 3 words)") == 2
 
 
+@pytest.mark.parametrize("reference", ["今天天汽很坏", "今天 天汽 很 坏"])
+@pytest.mark.parametrize("options", ["", "--lm lm.arpa"])
+def test_the_oracle_of_a_script_without_spaces_counts_characters(run, reference, options):
+    tokens = ["<pad>", *"今天气汽很好"]
+    write_vocab(tokens)
+    write_emissions(tokens, ["今", "天", "天", {"气": 15, "汽": 14}, "很", "好"])
+    write_lm("今天 天气 很 好", "今天 天汽 很 好")
+    write("text", f"u {reference}\n")
+    rates = run(f"decode --tokens vocab.json e.npz --text text --oracle {options}").err.splitlines()[-2:]
+    assert rates == ["CER 33.33% (2 errors in 6 characters)", "oracle CER 16.67% (1 errors in 6 characters)"]
+
+
 # Subtitles
 
 
