@@ -1,5 +1,6 @@
 """The part that each of a network's tokens plays in writing words."""
 
+import re
 import unicodedata
 from collections.abc import Collection
 from functools import cached_property
@@ -103,6 +104,12 @@ class Alphabet:
         found = next(filter(self.characters.issuperset, forms), None)
         return found or (as_bytes(character) if self.has_bytes else character)
 
+    def marked(self, text: str) -> str:
+        """A word as the texts of its pieces. BERT's tokenizers make an apostrophe a word, with another after it."""
+        if "'" in text and "'" not in self.letters and WORD_PIECE_MARK + "'" in self.letters:
+            return "".join(WORD_PIECE_MARK + part for part in re.split("(')", text) if part)
+        return WORD_PIECE_MARK + text
+
     def split(self, form: str, marked: bool = True) -> tuple[int, ...] | None:
         """One token to a character, or else the fewest word pieces, of which the first is `marked`."""
         text = self.encoded(form)
@@ -110,7 +117,7 @@ class Alphabet:
             return (self.letters[text],)
         if not self.has_pieces:
             return tuple(map(self.letters.__getitem__, text)) if all(map(self.letters.__contains__, text)) else None
-        text = WORD_PIECE_MARK * marked + text
+        text = self.marked(text) if marked else text
         fewest: dict[int, tuple[int, ...]] = {len(text): ()}  # [characters left out at the start]
         for begin in reversed(range(len(text))):  # Of equally few, the first piece is the longest, as BERT has it.
             ways = [

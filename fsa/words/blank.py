@@ -107,6 +107,9 @@ class BlankCheck:
             if (rival := max(likely, key=wins.__getitem__, default=None)) is not None:
                 if not self.is_spare(blank):
                     raise ValueError(self._complaint(rival, wins))
+                if rival > max(self._names) + 1:
+                    message = f"the blank is class {rival}, but the tokens end at {max(self._names)}"
+                    warnings.warn(f"{message}; if any are missing before that, the words will be wrong", stacklevel=1)
                 return self._traded(rival, count)
             follows = blank == count - 1 and str(self._names.get(blank, "<blk:")).startswith("<blk:")
             if follows and top == 0 and 3 * wins[0] > total >= _ENOUGH_FRAMES // 2:  # It is unlisted, and comes first.

@@ -9,7 +9,6 @@ from typing import NamedTuple
 import numpy as np
 
 from fsa.words.lexicon import MAX_SPELLING, Lexicon, Spelling
-from fsa.words.token_texts import WORD_PIECE_MARK
 from fsa.words.tokenizers import SentencePieces
 
 _NO_SYMBOL = -1
@@ -71,7 +70,7 @@ def _by_rule(forms: list[str], positions: np.ndarray, lexicon: Lexicon) -> Spell
         if not alphabet.characters.issuperset("".join(forms)):
             forms = [form if form.isascii() else alphabet.encoded(form) for form in forms]
         if alphabet.has_pieces:
-            forms = [WORD_PIECE_MARK + form for form in forms] + [forms[i] for i in unmarked]
+            forms = list(map(alphabet.marked, forms)) + [forms[i] for i in unmarked]
             pieces = [(list(map(ord, text)), token) for text, token in alphabet.letters.items()]
             table = {code: code for codes, _ in pieces for code in codes}
         else:

@@ -5,9 +5,9 @@ import re
 from itertools import pairwise
 from typing import Any
 
-from fsa.core.files import as_text, split_fields
+from fsa.core.files import as_text, numbered_lines, split_fields
 from fsa.core.symbols import SymbolTable
-from fsa.words.token_texts import WORD_ENDS, WORD_PIECE_MARK
+from fsa.words.token_texts import SPECIAL, WORD_ENDS, WORD_PIECE_MARK
 from fsa.words.tokenizers import SentencePieces, Tokenizer, hugging_face_tokenizer
 
 Pairs = list[tuple[str, Any]]  # A name, and what should be its id.
@@ -36,10 +36,10 @@ def _numbered(names: list[Any]) -> Pairs:
 
 
 def _from_lines(text: str) -> Pairs:
-    lines = re.split(r"\r\n|\r|\n", text)
+    lines = [line for _, line in numbered_lines(text)]
     rows = {number: fields for number, line in enumerate(lines, 1) if (fields := split_fields(line))}
     if 2 * sum(len(fields) > 1 for fields in rows.values()) < len(rows):
-        return _numbered(_one_to_a_line(lines, rows))
+        return _numbered(_as_nemo_had_them(_one_to_a_line(lines, rows)))
     # A line of a space and an id names the space.
     spaces = [
         number for number, fields in rows.items() if len(fields) == 1 and re.match(r" [ \t]*\d", lines[number - 1])
@@ -79,6 +79,15 @@ def _one_to_a_line(lines: list[str], rows: dict[int, list[str]]) -> list[str]:
         if first_lines.setdefault(name, number) != number:
             raise ValueError(f"line {number}: the token {name!r} is a duplicate of line {first_lines[name]}")
     return list(first_lines)
+
+
+def _as_nemo_had_them(names: list[str]) -> list[str]:
+    """NeMo's vocab.txt has sentencepiece's pieces in BERT's manner, except for the bare mark, and leaves out <unk>."""
+    is_marked = [name for name in names if name.startswith(WORD_PIECE_MARK)] == [WORD_PIECE_MARK]
+    if not (is_marked and any(re.match(r"##\w", name) for name in names)) or any(map(SPECIAL.fullmatch, names)):
+        return names
+    bare = (name.removeprefix(WORD_PIECE_MARK) for name in names)
+    return ["<unk>", *(name[2:] if re.match("##.", name) else WORD_PIECE_MARK + name for name in bare)]
 
 
 class _Object(list[tuple[str, Any]]):

@@ -119,6 +119,27 @@ def test_aligning_chinese_characters_among_english_word_pieces(run):
     assert run(f"{ALIGN} --tokens tokens.txt").times["HELLO"] == (5, 8)
 
 
+def test_a_word_with_an_apostrophe_in_bert_pieces(run):
+    tokens = ["[PAD]", "[UNK]", "'", "we", "do", "##n", "t", "go"]
+    write_vocab(tokens)
+    write_emissions(tokens, ["we", "do", "##n", "'", "t", "go"])
+    write("text", "u we don't go\n")
+    write("sentences", "we don't go\nwe go\n")
+    write_lm("we don't go")
+    for command in (ALIGN, "decode e.npz --lm lm.arpa", "decode e.npz --grammar sentences"):
+        times = run(f"{command} --tokens vocab.json --format jsonl").times
+        assert times == {"we": (1, 2), "don't": (3, 10), "go": (11, 12)}
+
+
+def test_nemos_vocab_txt_leaves_out_the_unknown_token(run):
+    pieces = ["<unk>", "▁the", "s", "▁", "▁cat", "a"]
+    write("vocab.txt", "the\n##s\n▁\ncat\n##a\n")
+    write_emissions([*pieces, "_"], ["▁the", "▁cat", "s", "▁", "a"], blank=6)
+    assert run("decode --tokens vocab.txt e.npz")[1:] == ("u the cats a\n", "")
+    write_emissions(["<s>", *pieces, "_"], ["▁the", "▁cat"], blank=7)
+    assert run("decode --tokens vocab.txt e.npz").names("the blank is class 7, but the tokens end at 5")
+
+
 # Language models
 
 
