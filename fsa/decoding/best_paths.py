@@ -13,6 +13,7 @@ from torch import Tensor
 
 from fsa.decoding.frame_lattices import Searched
 from fsa.decoding.spans import Span, token_runs
+from fsa.search.history import passing_ints
 from fsa.words.token_texts import WORD_PIECE_MARK
 from fsa.words.vocabulary import Vocabulary
 from ragged.indexes import empty_ints
@@ -150,7 +151,7 @@ class BestPaths:
             is_wide=searched.collected.is_wide,
             graph=searched.arcs(),
             rules=rules.argument(device),
-            totals=torch.empty_like(links.arcs, dtype=torch.float64),
+            totals=passing_ints(2 * links.arcs.numel(), device).view(torch.float64),
             best_links=torch.empty_like(links.states),
             path_links=empty_ints(num_steps, device),
             paths=paths,

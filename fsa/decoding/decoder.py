@@ -51,7 +51,7 @@ BEAM, LATTICE_BEAM, MIN_ACTIVE, MAX_ACTIVE = 20.0, 8.0, 30, 10_000
 DEFAULT_BOOST = 5.0
 GRAMMAR_MIN_ACTIVE = 1000  # The nearest whole sentence may lie far behind the best beginning of one.
 # With no compiled graph.
-LM_BEAM, LM_MIN_ACTIVE, LM_MAX_ACTIVE = 10.0, 4, 200
+LM_BEAM, LM_MIN_ACTIVE, LM_MAX_ACTIVE = 10.0, 2, 100
 CLOSED_LM_BEAM = 16.0  # A path must outlast words that it cannot spell.
 _MOST_SCALE_FOR_BEAM = 0.6
 
@@ -238,8 +238,7 @@ class Decoder:
             return []
         heard = [] if self._reject is None else heard_in(dense, self._vocabulary.blank)
         dense, steps = without_pauses(dense, self._pause_blank)
-        batch = Utterances(self._graph, dense)
-        found = self._results(search.collected(search.whole(batch), batch.arguments, dense._output.contiguous()), steps)
+        found = self._results(search.finished(Utterances(self._graph, dense), dense._output.contiguous()), steps)
         return found if self._reject is None else [judged(*pair, self._reject) for pair in zip(found, heard)]
 
     @eager

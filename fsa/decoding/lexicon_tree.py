@@ -79,7 +79,7 @@ def _tree_of_words(
     spellings = spellings_of(wanted, lexicon)
     kept = np.unique(spellings.words)
     check_spelled(wanted, kept, lexicon)
-    words, ids = list(map(wanted.__getitem__, kept.tolist())), np.array(candidates, np.int32)[kept]
+    words, ids = list(map(wanted.__getitem__, kept)), candidates[kept]
     spellings = spellings._replace(words=np.searchsorted(kept, spellings.words).astype(np.int32))
     unigrams = lm._unigrams().clamp(min=LEAST_UNIGRAM).numpy(force=True)
     scores, num_listed = unigrams[ids][spellings.words], len(words)

@@ -2,6 +2,7 @@
 
 import warnings
 from collections.abc import Sequence
+from itertools import compress
 
 import numpy as np
 
@@ -35,13 +36,13 @@ def given_lexicon(tokens: Tokens | None, lexicon: Lexicon | FilePath | None, bla
 
 def candidate_words(
     vocabulary: list[str], lexicon: Lexicon, classes: Sequence[str] = ()
-) -> tuple[list[int], list[str]]:
+) -> tuple[np.ndarray, list[str]]:
     """A model's words and their ids. Its <unk> is a word only where a lexicon lists it, as Kaldi's do for noise."""
     bracketed = [word for word in vocabulary if word[:1] in "<["]
     marks = {word for word in bracketed if word in NEVER_WORDS or (is_marker(word) and word not in lexicon._listed)}
     marks.update(classes)
-    ids = [i for i, word in enumerate(vocabulary) if word not in marks]
-    return ids, list(map(vocabulary.__getitem__, ids))
+    is_word = [word not in marks for word in vocabulary]
+    return np.flatnonzero(is_word).astype(np.int32), list(compress(vocabulary, is_word))
 
 
 def check_spelled(words: list[str], spelled: Sequence[int] | np.ndarray, lexicon: Lexicon) -> None:

@@ -95,11 +95,18 @@ class BeamSearch:
 
     def lattices(self, batch: Utterances, *index_names: str | None) -> Fsa:
         """Search the whole batch. The names are those of `Utterances.with_frames`."""
-        collected = self.collected(self.whole(batch), batch.arguments)
+        collected = self.finished(batch)
         return batch.with_frames(self.as_fsa(collected, batch.graphs), collected.links.step_splits, *index_names)
 
-    def collected(self, histories: Histories, batch: dict[str, Any], frames: Tensor | None = None) -> Collected:
-        return Collected.of(histories, batch, self.additions(batch, histories), frames)
+    def finished(self, batch: Utterances, frames: Tensor | None = None) -> Collected:
+        """Search the whole batch. `frames` are as for `Collected.of`."""
+        histories = self.whole(batch)
+        additions = self.additions(batch.arguments, histories)
+        histories.drop_places()  # A third of its memory, which is at its peak during the copy.
+        return Collected.of(histories, batch.arguments, additions, frames)
+
+    def collected(self, histories: Histories, batch: dict[str, Any]) -> Collected:
+        return Collected.of(histories, batch, self.additions(batch, histories), None)
 
     def additions(
         self, batch: dict[str, Any], histories: Histories, first_steps: Tensor | None = None

@@ -11,7 +11,7 @@ from torch import Tensor
 from fsa.core.attributes import GRAPH_ONLY, from_arc_map
 from fsa.core.fsa import Fsa
 from fsa.core.structure import Structure
-from fsa.search.history import Histories, structs, uploaded
+from fsa.search.history import Histories, passing_ints, uploaded
 from fsa.search.utterances import Outcome
 from ragged.indexes import check_size, empty_ints, gather, inverse, ranges, splits_from_ids, zero_ints
 from ragged.launch import launch
@@ -52,15 +52,20 @@ class Collected(NamedTuple):
         has_acoustic = histories.with_notes or frames is not None
         is_wide = frames is not None and frames.dtype == torch.float64
         new_splits = empty_ints if count else zero_ints  # With no utterance, no team writes the last.
+        # The widest types come first, to be aligned.
+        widths = 2 * has_acoustic, 0 if additions is None else additions.shape[1], 1, 1, 1
+        parts = [*(width * num_links for width in widths), num_tokens]
+        block = passing_ints(sum(parts), device)
+        acoustic, own_additions, sources, dests, arcs, states = block.split_with_sizes(parts)
         links = Links(
             new_splits(num_steps + count + 1, device),
             new_splits(num_steps + 1, device),
-            empty_ints(num_tokens, device),
-            empty_ints(num_links, device),
-            empty_ints(num_links, device),
-            empty_ints(num_links, device),
-            torch.empty(num_links, dtype=torch.float64, device=device) if has_acoustic else None,
-            None if additions is None else structs("Additions", num_links, device),
+            states,
+            sources,
+            dests,
+            arcs,
+            acoustic.view(torch.float64) if has_acoustic else None,
+            None if additions is None else own_additions.view(num_links, widths[1]),
         )
         launch(
             "CollectHistories",

@@ -16,7 +16,7 @@ from ragged.indexes import check_size, empty_ints
 from ragged.launch import launch, words_in
 
 _NOTE_FIELDS = 3
-_LEAST_MAPPED_INTS = 1 << 19
+_LEAST_MAPPED_INTS = 1 << 18
 
 
 class Progress(NamedTuple):
@@ -83,6 +83,14 @@ class History(NamedTuple):
 
 def structs(name: str, count: int, device: torch.device) -> Tensor:
     return torch.empty((count, words_in(name)), dtype=torch.int32, device=device)
+
+
+def passing_ints(size: int, device: torch.device) -> Tensor:
+    """As `empty_ints`, but a large block goes back to the system when it is freed. The heap would grow at each call."""
+    if device.type == "cpu" and size >= _LEAST_MAPPED_INTS:
+        with suppress(OSError):  # Torch then says how much was asked for.
+            return torch.frombuffer(mmap.mmap(-1, 4 * size, access=mmap.ACCESS_COPY), dtype=torch.int32)
+    return empty_ints(size, device)
 
 
 def uploaded(array: np.ndarray, device: torch.device) -> Tensor:
@@ -172,11 +180,7 @@ class Histories:
 
     def _rows(self, count: int, width: int) -> Tensor:
         """A batch touches only a part of its room. On the heap each call would touch another part, and keep it."""
-        if self.count > 1 and self.device.type == "cpu" and count * width >= _LEAST_MAPPED_INTS:
-            with suppress(OSError):  # Torch then says how much was asked for.
-                block = mmap.mmap(-1, 4 * count * width, access=mmap.ACCESS_COPY)
-                return torch.frombuffer(block, dtype=torch.int32).view(count, width)
-        return torch.empty((count, width), dtype=torch.int32, device=self.device)
+        return (passing_ints if self.count > 1 else empty_ints)(count * width, self.device).view(count, width)
 
     def views(self) -> list[History]:
         views, pool = [], self._pool
@@ -226,6 +230,10 @@ class Histories:
         used = torch.zeros(lanes, dtype=torch.int64, device=self.device)
         first = self._pool.tokens.shape[0] - self._arena_room
         return {"first": first, "room": room, "least_free": least_free, "used": used}
+
+    def drop_places(self) -> None:
+        """For searches that have ended."""
+        self._pool = self._pool._replace(places=None)
 
     def per_token(self) -> Tensor:
         """Scratch memory, laid out as the pool's tokens."""

@@ -41,7 +41,8 @@ def spellings_of(words: Sequence[str], lexicon: Lexicon) -> Spellings:
         found = enumerate(map(lexicon._look_up if lexicon._listed else lexicon._scored_spellings, words))
         return Spellings.listing([(i, ids, score) for i, listed in found for ids, score in listed.items()])
     in_case, is_plain = getattr(str, alphabet.case) if alphabet.case else str, not alphabet.is_turkish
-    forms = [in_case(word) if is_plain and word.isascii() else alphabet.forms(word)[0] for word in words]
+    cased = (in_case(word) if is_plain and word.isascii() else alphabet.forms(word)[0] for word in words)
+    forms = [word if form == word else form for word, form in zip(words, cased)]  # Python would keep the copies' room.
     spelled = _by_rule(forms, np.arange(len(words), dtype=np.int32), lexicon)
     rest = {i: alphabet.forms(words[i])[1:] for i in np.setdiff1d(np.arange(len(words)), spelled.words).tolist()}
     while rest := {i: others for i, others in rest.items() if others}:

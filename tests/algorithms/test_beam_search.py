@@ -77,7 +77,7 @@ def many_states():
 def canonical(graph, frames):
     batch = Utterances(graph, frames)
     search = BeamSearch(graph, 20, 2, 30, 10_000, True)
-    return search.collected(search.whole(batch), batch.arguments).in_order()
+    return search.finished(batch).in_order()
 
 
 def test_calls_launches_and_waits_do_not_grow_with_the_batch():
