@@ -3,6 +3,7 @@
 #pragma once
 
 #include "fsa/frames.h"
+#include "team/warp.h"
 
 namespace fsa {
 
@@ -37,25 +38,35 @@ struct TrellisStep {
   KERNEL Span<T> next(Span<T> table) const {
     return table.slice(cells + graph.num_states(), cells + 2 * int64(graph.num_states()));
   }
-  KERNEL float arrival(float forward, int64 arc) const {
-    return forward - best + batch.scores[arc] + step[batch.labels[arc]];
+  KERNEL Range arcs_if_reached(Span<float> forward, int state) const {
+    const Range arcs = graph.arcs(state);
+    return {arcs.begin, forward[state] > -infinity() ? arcs.end : arcs.begin};
   }
+
+  // What is loaded for an arc. Looking its label up may branch, so that is left until several have been fetched.
+  struct Arc { int dest, label; float score; };
+  struct Onward { Arc arc; float forward, slack; };  // With those of its destination.
+
+  KERNEL Arc arc(int i) const { return {batch.graphs.dests[i], batch.labels[i], batch.scores[i]}; }
+  KERNEL Onward onward(const Trellis& trellis, int i) const {
+    const Arc own = arc(i);
+    return {own, next(trellis.forward)[own.dest], next(trellis.slack)[own.dest]};
+  }
+  KERNEL float arrival(float forward, Arc arc) const { return forward - best + arc.score + step[arc.label]; }
   // +inf or NaN, and so past any beam, where the arc is on no path.
-  KERNEL float slack(const Trellis& trellis, float forward, int64 arc) const {
-    const int dest = batch.graphs.dests[arc];
-    return next(trellis.forward)[dest] - arrival(forward, arc) + next(trellis.slack)[dest];
-  }
+  KERNEL float slack(float forward, Onward way) const { return way.forward - arrival(forward, way.arc) + way.slack; }
 };
 
 // Fills the table, and counts what each layer keeps.
+template <class Width>
 struct MeasureLattice {
   Utterances batch;
   Trellis trellis;
-  Span<int> outcomes;  // [utterance]
+  Span<int64> reports;  // [utterance][3], zero on entry: its Outcome, and its lattice's states and arcs
 
   KERNEL void operator()(Team& team) const {
     const int outcome = run_forward(team, team.index);
-    if (team.rank == 0) outcomes[team.index] = outcome;
+    if (team.rank == 0) reports.row(team.index, 3)[0] = outcome;
     if (outcome == kFinished) run_backward(team, team.index);
   }
 
@@ -71,18 +82,18 @@ struct MeasureLattice {
       const Span<float> here = at.here(trellis.forward), next = at.next(trellis.forward);
       EACH(state, next.size()) next[state] = -infinity();
       team.sync();
-      struct Source { int begin, end; float forward; };
       int bad = 0;
-      each_arc(
-          team, graph.num_states(),
-          [&](int state) {
-            const Range arcs = here[state] > -infinity() ? graph.arcs(state) : Range{0, 0};
-            return Source{arcs.begin, arcs.end, here[state]};
-          },
-          [&](Source from, int arc) {
-            const float arrival = at.arrival(from.forward, arc);
-            bad |= !(arrival < infinity());
-            atomic_max(next[batch.graphs.dests[arc]], arrival);
+      each_row(
+          team, graph.num_states(), [&](int state) { return at.arcs_if_reached(here, state); },
+          [&](auto& crew, int state, Range arcs) {
+            const float forward = here[state];
+            each_fetched<4>(
+                crew, arcs, [&](int arc) { return at.arc(arc); },
+                [&](int, TrellisStep::Arc arc) {
+                  const float arrival = at.arrival(forward, arc);
+                  bad |= !(arrival < infinity());
+                  atomic_max(next[arc.dest], arrival);
+                });
           });
       if (team.reduce(bad, BitOr())) return kBadGraphScore;
       float top = -infinity();
@@ -103,41 +114,67 @@ struct MeasureLattice {
     }
     if (team.rank == 0) batch.own(trellis.num_states, utterance, 1)[last + 1] = 1;
     team.sync();
+    int64 all_states = 1, all_arcs = 0;
     for (int t = last; t >= 0; --t) {
       const TrellisStep at(batch, trellis, utterance, t);
-      const Span<float> forward = at.here(trellis.forward);
-      const Span<int> first_arc = at.here(trellis.first_arc);  // Arc counts, until they are packed.
-      each_range(
-          team, forward.size(),
-          [&](int64 state) { return forward[state] > -infinity() ? at.graph.arcs(state) : Range{0, 0}; },
-          [&](auto& crew, int64 state, Range arcs) {
-            float least = infinity();
-            int kept = 0;
-            EACH_IN(crew, arc, arcs.begin, arcs.end) {
-              const float slack = at.slack(trellis, forward[state], arc);
-              least = smaller(least, slack);
-              kept += slack <= at.beam;
-            }
-            least = crew.reduce(least, Min());
-            kept = crew.reduce(kept, Plus());
-            if (crew.rank != 0) return;
-            at.here(trellis.slack)[state] = least;
-            first_arc[state] = kept;
-          });
-      const Range states{0, at.graph.num_states()};
-      const int num_states = pack<int>(
-          team, states, 0, [&](int state, int&) { return first_arc[state] > 0; },
-          [&](int state, int, int position) { at.here(trellis.number)[state] = position; });
-      const int num_arcs = pack<int>(
-          team, states, 0, [&](int state, int&) { return first_arc[state]; },
-          [&](int state, int, int position) { first_arc[state] = position; });
+      find_slack(team, at);
+      const Kept kept = number_kept(team, at);
+      all_states += kept.states, all_arcs += kept.arcs;
       if (team.rank != 0) continue;
-      batch.own(trellis.num_states, utterance, 1)[t] = num_states;
-      batch.own(trellis.num_arcs, utterance, 0)[t] = num_arcs;
+      batch.own(trellis.num_states, utterance, 1)[t] = kept.states;
+      batch.own(trellis.num_arcs, utterance, 0)[t] = kept.arcs;
     }
+    if (team.rank == 0) reports.row(utterance, 3)[1] = all_states, reports.row(utterance, 3)[2] = all_arcs;
+  }
+
+  // Leaves in `first_arc` how many arcs each state keeps. A barrier.
+  KERNEL void find_slack(Team& team, const TrellisStep& at) const {
+    const Span<float> here = at.here(trellis.forward);
+    each_row(
+        team, at.graph.num_states(), [&](int state) { return at.arcs_if_reached(here, state); },
+        [&](auto& crew, int state, Range arcs) {
+          const float forward = here[state];
+          float least = infinity();
+          int kept = 0;
+          each_fetched<4>(
+              crew, arcs, [&](int arc) { return at.onward(trellis, arc); },
+              [&](int, TrellisStep::Onward way) {
+                const float slack = at.slack(forward, way);
+                least = smaller(least, slack);
+                kept += slack <= at.beam;
+              });
+          least = crew.reduce(least, Min());
+          kept = crew.reduce(kept, Plus());
+          if (crew.rank != 0) return;
+          at.here(trellis.slack)[state] = least;
+          at.here(trellis.first_arc)[state] = kept;
+        });
+  }
+
+  struct Kept { int states, arcs; };
+
+  // Turns those counts into positions. Each worker takes consecutive states, so that one scan serves the layer.
+  KERNEL Kept number_kept(Team& team, const TrellisStep& at) const {
+    const Span<int> number = at.here(trellis.number), first_arc = at.here(trellis.first_arc);
+    const Range own = stretch(team, {0, at.graph.num_states()});
+    const auto count_of = [&](int state) { return first_arc[state]; };
+    constexpr int64 kState = 1ll << 32;  // States count in the high half, and arcs in the low.
+    Solo solo;
+    int64 position = 0, total = 0;
+    if constexpr (Team::size > 1) {
+      each_fetched(solo, own, count_of, [&](int, int arcs) { position += arcs ? kState + arcs : 0; });
+      position = team.scan(position, total);
+    }
+    each_fetched(solo, own, count_of, [&](int state, int arcs) {
+      if (arcs == 0) return;
+      number[state] = int(position / kState), first_arc[state] = int(position % kState);
+      position += kState + arcs;
+    });
+    if constexpr (Team::size == 1) total = position;
+    return {int(total / kState), int(total % kState)};
   }
 };
-REGISTER(MeasureLattice);
+REGISTER(MeasureLattice<WideTeam>);
 
 // Writes the lattice. One team takes one step of one utterance.
 struct FillLattice {
@@ -167,7 +204,7 @@ struct FillLattice {
           const float forward = at.here(trellis.forward)[state];
           if (crew.rank == 0) arc_splits[layers[t] + at.here(trellis.number)[state]] = first;
           pack<int>(
-              crew, arcs, first, [&](int arc, int&) { return at.slack(trellis, forward, arc) <= at.beam; },
+              crew, arcs, first, [&](int arc, int&) { return at.slack(forward, at.onward(trellis, arc)) <= at.beam; },
               [&](int arc, int, int position) {
                 dests[position] = next_layer + at.next(trellis.number)[batch.graphs.dests[arc]];
                 arc_map[position] = arc;

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "fsa/graphs.h"
+#include "team/warp.h"
 
 namespace fsa {
 
@@ -53,5 +54,29 @@ struct FindLevels {
   }
 };
 REGISTER(FindLevels);
+
+// The same for lattices over frames, in O(states): their layers are their levels, and are numbered in order.
+struct LevelsOfLayers {
+  Span<const int> step_splits;  // [fsa + 1]; a lattice has one more layer than it has steps
+  Span<const int> layer_splits;  // [layer + 1] -> state
+  Span<int> level_of;
+  Span<int> order;
+  Span<int> level_ends;
+  Span<int> num_levels;
+
+  KERNEL void operator()(Team& team) const {
+    const int64 fsa = team.index;
+    const Span<const int> layers = layer_splits.slice(step_splits[fsa] + fsa, step_splits[fsa + 1] + fsa + 2);
+    const int first = layers[0], count = layers[layers.size() - 1] > first ? int(layers.size() - 1) : 0;
+    if (team.rank == 0) num_levels[fsa] = count;
+    const Warp warp(team);
+    for (int64 level = warp.index; level < count; level += Warp::count) {
+      const Range states{layers[level], layers[level + 1]};
+      if (warp.rank == 0) level_ends[first + level] = states.end - first;
+      EACH_IN(warp, state, states.begin, states.end) level_of[state] = int(level), order[state] = int(state - first);
+    }
+  }
+};
+REGISTER(LevelsOfLayers);
 
 }  // namespace fsa

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "fsa/graphs.h"
+#include "team/warp.h"
 
 namespace fsa {
 
@@ -22,7 +23,12 @@ struct Sweep {
   Span<const int> num_levels;
   int backward;
 
-  KERNEL int arc(int64 position) const { return arcs.size() ? arcs[position] : int(position); }
+  KERNEL int arc(int64 position) const {
+    if constexpr (Team::size == 1) return arcs.size() ? arcs[position] : int(position);
+    // Something is loaded either way, since a branch would keep the fetches of several arcs apart.
+    const int listed = (arcs.size() ? arcs : graphs.dests)[position], mask = arcs.size() ? -1 : 0;
+    return (listed & mask) | (int(position) & ~mask);
+  }
 
   // Calls `visit(crew, state, positions)` level by level, with a barrier after each level.
   template <class Visit>
@@ -33,9 +39,9 @@ struct Sweep {
     for (int step = 0; step < count; ++step) {
       const int level = last_level_first ? count - 1 - step : step;
       const Span<const int> states = graph.own(order).slice(level ? ends[level - 1] : 0, ends[level]);
-      each_range(
-          team, states.size(), [&](int64 i) { return graph.arcs(states[i]); },
-          [&](auto& crew, int64 i, Range positions) { visit(crew, states[i], positions); });
+      each_row(
+          team, int(states.size()), [&](int i) { return graph.arcs(states[i]); },
+          [&](auto& crew, int i, Range positions) { visit(crew, states[i], positions); });
     }
   }
 };
@@ -44,7 +50,7 @@ struct Sweep {
 KERNEL double extend(double path, double arc) { return path == -infinity() ? path : path + arc; }
 
 // Each state pulls from its neighbours, so each score has one writer.
-template <class Score, class Semiring>
+template <class Score, class Semiring, class Width>
 struct PathScores {
   Sweep sweep;
   Span<const Score> scores;  // [arc]
@@ -56,20 +62,21 @@ struct PathScores {
     const Span<double> own = graph.own(state_scores);
     const int origin = sweep.backward ? graph.final_state() : 0;
     sweep.each_state(team, sweep.backward, [&](auto& crew, int state, Range positions) {
-      const auto through = [&](int64 i) { return extend(own[sweep.graphs.dests[i]], scores[sweep.arc(i)]); };
+      const auto through = [&](int i) { return extend(own[sweep.graphs.dests[i]], scores[sweep.arc(i)]); };
       double total = -infinity();
-      EACH_IN(crew, i, positions.begin, positions.end) total = Max()(total, through(i));
+      each_fetched<4>(crew, positions, through, [&](int, double score) { total = Max()(total, score); });
       total = crew.reduce(total, Max());
       if constexpr (Semiring::kSums) {
         if (positions.size() > 1 && fabs(total) < infinity()) {
           double sum = 0;
-          EACH_IN(crew, i, positions.begin, positions.end) sum += exp(through(i) - total);
+          each_fetched<4>(crew, positions, through, [&](int, double score) { sum += exp(score - total); });
           total += log(crew.reduce(sum, Plus()));
         }
       } else {
         int best = -1;
-        EACH_IN(crew, i, positions.begin, positions.end)
-          if (total > -infinity() && through(i) == total) best = larger(best, sweep.arc(i));
+        each_fetched<4>(crew, positions, through, [&](int i, double score) {
+          if (total > -infinity() && score == total) best = larger(best, sweep.arc(i));
+        });
         best = crew.reduce(best, Max());
         if (crew.rank == 0) graph.own(best_arcs)[state] = best;
       }
@@ -80,7 +87,7 @@ struct PathScores {
 
 // Walks the levels the other way. Each state hands its gradient to its arcs in proportion to their
 // share of its score, and they pass it on. A state with no path has no gradient to give.
-template <class Score, class Semiring>
+template <class Score, class Semiring, class Width>
 struct PathScoresGrad {
   Sweep sweep;
   Span<const Score> scores;
@@ -95,17 +102,22 @@ struct PathScoresGrad {
     const Span<double> grads = graph.own(state_grads);
     sweep.each_state(team, !sweep.backward, [&](auto& crew, int state, Range positions) {
       const double total = own[state], grad = total == -infinity() ? 0.0 : grads[state];
-      EACH_IN(crew, i, positions.begin, positions.end) {
+      struct Way { int arc, neighbour; double score; };
+      const auto way = [&](int i) {
         const int arc = sweep.arc(i), neighbour = sweep.graphs.dests[i];
+        return Way{arc, neighbour, Semiring::kSums ? extend(own[neighbour], scores[arc]) : 0.0};
+      };
+      const int best = Semiring::kSums ? -1 : graph.own(best_arcs)[state];
+      each_fetched<4>(crew, positions, way, [&](int, Way via) {
         double flow = 0;
         if constexpr (Semiring::kSums) {
-          if (grad != 0) flow = grad * exp(extend(own[neighbour], scores[arc]) - total);
+          if (grad != 0) flow = grad * exp(via.score - total);
         } else {
-          if (arc == graph.own(best_arcs)[state]) flow = grad;
+          if (via.arc == best) flow = grad;
         }
-        arc_grads[arc] = Score(flow);
-        if (flow != 0) atomic_add(grads[neighbour], flow);
-      }
+        arc_grads[via.arc] = Score(flow);
+        if (flow != 0) atomic_add(grads[via.neighbour], flow);
+      });
     });
   }
 };
@@ -133,12 +145,14 @@ struct LinearSweep {
 };
 REGISTER(LinearSweep);
 
-#define REGISTER_PATH_SCORES(Score, Semiring) \
-  REGISTER(PathScores<Score, Semiring>);      \
-  REGISTER(PathScoresGrad<Score, Semiring>)
-REGISTER_PATH_SCORES(float, Tropical);
-REGISTER_PATH_SCORES(float, Log);
-REGISTER_PATH_SCORES(double, Tropical);
-REGISTER_PATH_SCORES(double, Log);
+#define REGISTER_PATH_SCORES(...)    \
+  REGISTER(PathScores<__VA_ARGS__>); \
+  REGISTER(PathScoresGrad<__VA_ARGS__>)
+REGISTER_PATH_SCORES(float, Tropical, PlainTeam);
+REGISTER_PATH_SCORES(float, Log, PlainTeam);
+REGISTER_PATH_SCORES(double, Tropical, PlainTeam);
+REGISTER_PATH_SCORES(double, Log, PlainTeam);
+REGISTER_PATH_SCORES(float, Tropical, WideTeam);
+REGISTER_PATH_SCORES(float, Log, WideTeam);
 
 }  // namespace fsa

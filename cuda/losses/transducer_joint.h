@@ -110,7 +110,7 @@ struct JointGradient {
         out[c] = Format::store(c == blank_class ? at_blank : (c == symbol ? of_emit : 0) - of_softmax * prob);
       };
       if constexpr (Team::size > 1) {
-        each_fetched(team, rows.classes, [&](int c) { return all[c]; }, write);
+        each_fetched(team, {0, rows.classes}, [&](int c) { return all[c]; }, write);
       } else {
         EACH_SIMD(c, rows.classes) write(c, all[c]);
       }

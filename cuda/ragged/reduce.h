@@ -103,11 +103,11 @@ struct LogSumExp {
   template <class Crew, class Values>
   KERNEL State of(Crew& crew, Values values, Range part) const {
     T top = -infinity();
-    EACH_IN(crew, i, part.begin, part.end) top = Max()(top, values[i]);
+    each_fetched<4>(crew, part, [&](int i) { return values[i]; }, [&](int, T value) { top = Max()(top, value); });
     top = crew.reduce(top, Max());
     if (part.size() == 1 || !(fabs(top) < infinity())) return {top, 1};
     double sum = 0;
-    EACH_IN(crew, i, part.begin, part.end) sum += exp_of(values[i] - top);
+    each_fetched<4>(crew, part, [&](int i) { return exp_of(values[i] - top); }, [&](int, T share) { sum += share; });
     return {top, crew.reduce(sum, Plus())};
   }
   template <class Crew, class States>
@@ -117,7 +117,7 @@ struct LogSumExp {
     top = crew.reduce(top, Max());
     if (!(fabs(top) < infinity())) return {top, 1};
     double sum = 0;
-    EACH_IN(crew, i, parts.begin, parts.end) sum += states[i].sum * exp(double(states[i].top) - top);
+    EACH_IN(crew, i, parts.begin, parts.end) sum += states[i].sum * exp_of(states[i].top - top);
     return {top, crew.reduce(sum, Plus())};
   }
   KERNEL State join(State a, State b) const {

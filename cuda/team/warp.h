@@ -37,6 +37,10 @@ struct Warp : Solo {
 KERNEL int count_bits(unsigned bits) { return __builtin_popcount(bits); }
 #endif
 
+// Template arguments by which an instantiation asks the launcher for the size of its teams.
+struct PlainTeam {};
+struct WideTeam {};
+
 // The first i < count at which the rising `key(i)` reaches `low`, and the first at which it reaches `high`; or
 // `count`. Each round probes once for each worker, and the two searches wait for memory together.
 template <class Key>
@@ -67,7 +71,7 @@ KERNEL void reduce_ranges(Team& team, int64 count, Open open, Reduce reduce, Kee
     interruption_point();
     for (int64 i = 0; i < count; ++i) keep(i, reduce(solo, i, open(i)));
   } else {
-    constexpr int kShort = 32, kLong = 2 * Team::size;
+    constexpr int kShort = 32, kLong = 4 * Team::size;
     using Result = decltype(reduce(solo, count, Range()));
     struct Job {
       Range range;
@@ -103,16 +107,51 @@ KERNEL void reduce_ranges(Team& team, int64 count, Open open, Reduce reduce, Kee
   }
 }
 
-// Calls `use(i, fetch(i))` for the crew's share of [0, count). A worker fetches several items before it uses any, which
-// the compiler may not do where `use` stores, so they wait for memory together. The last may be fetched again.
-template <class Crew, class Fetch, class Use>
-KERNEL void each_fetched(Crew& crew, int count, Fetch fetch, Use use) {
-  constexpr int kAhead = 8;
-  for (unsigned base = crew.rank; base < unsigned(count); base += kAhead * Crew::size) {
-    decltype(fetch(0)) fetched[kAhead];
-    for (int k = 0; k < kAhead; ++k) fetched[k] = fetch(int(smaller<unsigned>(base + k * Crew::size, count - 1)));
-    for (int k = 0; k < kAhead; ++k)
-      if (base + k * Crew::size < unsigned(count)) use(int(base + k * Crew::size), fetched[k]);
+// Calls `visit(crew, i, range)` for each `range = open(i)`, i < count. The crew is one worker, a warp or the team, by
+// the range's size, and `visit` may use its `reduce`. Unless a range needs the team, the one barrier is at the end.
+template <class Open, class Visit>
+KERNEL void each_row(Team& team, int count, Open open, Visit visit) {
+  Solo solo;
+  if constexpr (Team::size == 1) {
+    interruption_point();
+    for (int i = 0; i < count; ++i) visit(solo, i, open(i));
+  } else {
+    constexpr int kShort = 64, kLong = 4 * Team::size;
+    const Warp warp(team);
+    int waiting = count;  // This worker's first range that needs the team.
+    for (unsigned base = warp.index * Warp::size; base < unsigned(count); base += Team::size) {
+      const unsigned i = base + warp.rank;
+      const Range range = i < unsigned(count) ? open(int(i)) : Range{0, 0};
+      if (range.size() > kLong) waiting = smaller(waiting, int(i));
+      else if (range.size() <= kShort && i < unsigned(count)) visit(solo, int(i), range);
+      for (unsigned left = warp.vote(range.size() > kShort && range.size() <= kLong); left; left &= left - 1) {
+        const int owner = int(base) + count_bits(~left & (left - 1));
+        visit(warp, owner, open(owner));
+      }
+    }
+    for (int i; (i = team.reduce(waiting, Min())) < count;) {
+      visit(team, i, open(i));
+      if (i != waiting) continue;
+      do waiting = int(smaller<unsigned>(unsigned(waiting) + Team::size, count));
+      while (waiting < count && open(waiting).size() <= kLong);
+    }
+  }
+}
+
+// Calls `use(i, fetch(i))` for the crew's share of a range. On a GPU a worker fetches several items before it uses any,
+// which the compiler may not do where `use` stores, so they wait for memory together. The last may be fetched again.
+template <int kAhead = 8, class Crew, class Fetch, class Use>
+KERNEL void each_fetched(Crew& crew, Range range, Fetch fetch, Use use) {
+  if constexpr (Team::size == 1) {
+    for (int64 i = range.begin; i < range.end; ++i) use(int(i), fetch(int(i)));
+  } else {
+    const unsigned end = range.end;
+    for (unsigned base = unsigned(range.begin) + crew.rank; base < end; base += kAhead * Crew::size) {
+      decltype(fetch(0)) fetched[kAhead];
+      for (int k = 0; k < kAhead; ++k) fetched[k] = fetch(int(smaller<unsigned>(base + k * Crew::size, end - 1)));
+      for (int k = 0; k < kAhead; ++k)
+        if (base + k * Crew::size < end) use(int(base + k * Crew::size), fetched[k]);
+    }
   }
 }
 
@@ -128,7 +167,7 @@ struct Staged {
   KERNEL Staged(Team& team, Span<const T> all, Range stretch) : items(all), first(0) {
 #ifdef __CUDACC_RTC__
     __shared__ T copy[kRoom];
-    each_fetched(team, stretch.size(), [&](int i) { return all[stretch.begin + i]; }, [&](int i, T x) { copy[i] = x; });
+    each_fetched(team, stretch, [&](int i) { return all[i]; }, [&](int i, T x) { copy[i - stretch.begin] = x; });
     items = {copy, stretch.size()}, first = stretch.begin;
     team.sync();
 #endif

@@ -2,7 +2,6 @@
 
 from typing import NamedTuple
 
-import torch
 from torch import Tensor
 
 from fsa.core.structure import Structure
@@ -24,22 +23,33 @@ class Levels(NamedTuple):
     cycles: Tensor
 
 
+def note_layers(structure: Structure, step_splits: Tensor, layer_splits: Tensor) -> None:
+    """Say that a new batch holds connected lattices over frames, so that their levels need no search.
+
+    `step_splits` is [fsa + 1] -> step, and `layer_splits` [layer + 1] -> state. Each has one more layer than steps.
+    """
+    structure.note(_layers, {"step_splits": step_splits, "layer_splits": layer_splits})
+
+
+def _layers(structure: Structure) -> dict[str, Tensor]:
+    return {}  # Unless they were noted.
+
+
 def _find_levels(structure: Structure) -> Levels:
-    device, num_states = structure.device, structure.num_states
-    levels = Levels(
-        level_of=torch.full((num_states,), -1, dtype=torch.int32, device=device),
-        order=empty_ints(num_states, device),
-        level_ends=empty_ints(num_states, device),
-        num_levels=empty_ints(structure.num_fsas, device),
-        cycles=empty_ints(structure.num_fsas, device),
-    )
-    waiting = zero_ints(num_states, device)
-    launch("FindLevels", device, structure.num_fsas, graphs=structure.graphs, waiting=waiting, **levels._asdict())
-    return levels
+    device, num_states, num_fsas = structure.device, structure.num_states, structure.num_fsas
+    found = {name: empty_ints(num_states, device) for name in ("level_of", "order", "level_ends")}
+    found["num_levels"], cycles = empty_ints(num_fsas, device), zero_ints(num_fsas, device)
+    if layers := structure.derived(_layers):
+        launch("LevelsOfLayers", device, num_fsas, **layers, **found)
+    else:
+        found["level_of"].fill_(-1)
+        waiting = zero_ints(num_states, device)
+        launch("FindLevels", device, num_fsas, graphs=structure.graphs, waiting=waiting, cycles=cycles, **found)
+    return Levels(cycles=cycles, **found)
 
 
 def _has_no_cycles(structure: Structure) -> bool:
-    return not structure.derived(_find_levels).cycles.any()
+    return bool(structure.derived(_layers)) or not structure.derived(_find_levels).cycles.any()
 
 
 def is_acyclic(structure: Structure) -> bool:

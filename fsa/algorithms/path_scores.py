@@ -18,6 +18,13 @@ from fsa.core.structure import Structure
 from ragged.indexes import count_up, empty_ints, gather
 from ragged.launch import C_NAMES, eager, launch
 
+_LEAST_STATES_FOR_WIDE_TEAMS = 2048  # In the average automaton.
+
+
+def _suits_wide_teams(structure: Structure) -> bool:
+    """Half as many wide teams run at once, which small automata would pay for and not gain by."""
+    return structure.device.type == "cuda" and structure.num_states >= _LEAST_STATES_FOR_WIDE_TEAMS * structure.num_fsas
+
 
 class Sweep:
     """A pass over a batch: from the start for forward scores, or from the final state for backward ones."""
@@ -37,7 +44,9 @@ class Sweep:
         }
 
     def launch(self, kernel: str, scores: Tensor, **arguments: Tensor) -> None:
-        name = f"{kernel}<{C_NAMES[scores.dtype]}, {'Log' if self.log_semiring else 'Tropical'}>"
+        is_wide = scores.dtype == torch.float32 and _suits_wide_teams(self.structure)
+        semiring, width = "Log" if self.log_semiring else "Tropical", "WideTeam" if is_wide else "PlainTeam"
+        name = f"{kernel}<{C_NAMES[scores.dtype]}, {semiring}, {width}>"
         scores = scores.detach().contiguous()
         launch(name, self.structure.device, self.structure.num_fsas, sweep=self.arguments, scores=scores, **arguments)
 

@@ -364,7 +364,7 @@ def steps_of(dense: DenseFsaVec) -> tuple[Tensor, Tensor]:
     splits = step_splits_of(dense)
     rows = ranges(splits, int(splits[-1]), dense._first_rows, 1)
     rows[splits[1:] - 1] = -1
-    return splits.to(dense.device), rows.to(dense.device)
+    return uploaded(splits, dense.device), uploaded(rows, dense.device)
 
 
 def _checked_segments(segments: Tensor, size: torch.Size, allow_truncate: int) -> list[np.ndarray]:

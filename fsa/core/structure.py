@@ -111,6 +111,10 @@ class Structure:
             self._derived[function] = Kept(function(self), self.device)
         return self._derived[function].get()
 
+    def note(self, function: Callable[[Structure], T], value: T) -> None:
+        """Keep `value` as what `derived(function)` returns, where the maker of this structure knows it."""
+        self._derived[function] = Kept(value, self.device)
+
     def to(self, device: torch.device | str) -> Structure:
         """A copy on `device`, or itself if it is there already."""
         dests = uploaded(self.dests, torch.device(device))

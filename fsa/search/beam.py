@@ -7,6 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from fsa.algorithms.levels import note_layers
 from fsa.core.dense import Lengths, NetworkOutput, as_dense
 from fsa.core.fsa import Fsa
 from fsa.search.collected import Collected
@@ -96,7 +97,9 @@ class BeamSearch:
     def lattices(self, batch: Utterances, *index_names: str | None) -> Fsa:
         """Search the whole batch. The names are those of `Utterances.with_frames`."""
         collected = self.finished(batch)
-        return batch.with_frames(self.as_fsa(collected, batch.graphs), collected.links.step_splits, *index_names)
+        lattices = self.as_fsa(collected, batch.graphs)
+        note_layers(lattices._structure, batch.step_splits, collected.links.layer_splits)
+        return batch.with_frames(lattices, collected.links.step_splits, *index_names)
 
     def finished(self, batch: Utterances, frames: Tensor | None = None) -> Collected:
         """Search the whole batch. `frames` are as for `Collected.of`."""

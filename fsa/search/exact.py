@@ -1,20 +1,19 @@
 """The exact lattice of a graph and a network's output."""
 
-import sys
 import warnings
 
 import torch
 from torch import Tensor
 
+from fsa.algorithms.levels import note_layers
 from fsa.core.attributes import GRAPH_ONLY, from_arc_map
 from fsa.core.budget import usable_memory
 from fsa.core.dense import Lengths, NetworkOutput, as_dense
 from fsa.core.fsa import Fsa
 from fsa.core.structure import Structure
 from fsa.search.utterances import Utterances, checked_beam
-from ragged.indexes import MAX_ELEMENTS, count_up, empty_ints, gather, ranges, splits_from_sizes, zero_ints
+from ragged.indexes import MAX_ELEMENTS, check_size, count_up, empty_ints, gather, ranges, zero_ints
 from ragged.launch import eager, launch
-from ragged.ops.reduce import sum_rows
 
 _BYTES_PER_CELL = 16
 _WIDEST_RETRY_BEAM = 64.0
@@ -46,25 +45,14 @@ def intersect_dense(
     """
     if min(max_states, max_arcs) < 0:
         raise ValueError(f"max_states and max_arcs must be 0 or more, not {max_states} and {max_arcs}")
-    max_states, max_arcs = min(max_states, sys.maxsize), min(max_arcs, sys.maxsize)
     batch = Utterances(a_fsas, as_dense(b_fsas, "b_fsas", lengths), a_to_b_map)
     device = batch.device
     trellis = _empty_trellis(batch, checked_beam(output_beam, "output_beam"))
     layers = batch.step_splits + count_up(batch.count + 1, device)  # [utterance + 1] -> layer
-    outcomes = empty_ints(batch.count, device)
-    while True:
-        launch("MeasureLattice", device, batch.count, batch=batch.arguments, trellis=trellis, outcomes=outcomes)
-        batch.check(outcomes.tolist())
-        too_large = sum_rows(layers, trellis["num_states"].long()) > max_states
-        too_large |= sum_rows(batch.step_splits, trellis["num_arcs"].long()) > max_arcs
-        if not too_large.any():
-            break
-        _narrow(trellis["beams"], too_large, f"max_states={max_states} or max_arcs={max_arcs}")
-
-    layer_splits, num_states = splits_from_sizes(trellis["num_states"], "states")
-    step_arc_splits, num_arcs = splits_from_sizes(trellis["num_arcs"], "arcs")
+    num_states, num_arcs = _measure(batch, trellis, max_states, max_arcs)
+    layer_splits, step_arc_splits = _splits(trellis["num_states"]), _splits(trellis["num_arcs"])
     arc_splits, dests, arc_map = (empty_ints(size, device) for size in (num_states + 1, num_arcs, num_arcs))
-    arc_splits[-1] = num_arcs
+    arc_splits[-1:].fill_(num_arcs)
     launch(
         "FillLattice",
         device,
@@ -80,14 +68,38 @@ def intersect_dense(
     )
     del trellis
     structure = Structure.of(gather(layer_splits, layers), arc_splits, dests)
+    note_layers(structure, batch.step_splits, layer_splits)
     lattices = from_arc_map(batch.graphs, structure, arc_map, GRAPH_ONLY)
     return batch.with_frames(lattices, step_arc_splits, seqframe_idx_name, frame_idx_name)
+
+
+def _measure(batch: Utterances, trellis: dict[str, Tensor], max_states: int, max_arcs: int) -> tuple[int, int]:
+    """Fill the trellis, narrowing beams until each lattice is within the limits. Returns their states and arcs."""
+    device = batch.device
+    while True:
+        reports = torch.zeros(batch.count, 3, dtype=torch.int64, device=device)
+        launch("MeasureLattice<WideTeam>", device, batch.count, batch=batch.arguments, trellis=trellis, reports=reports)
+        outcomes, states, arcs = reports.T.tolist()
+        batch.check(outcomes)
+        too_large = [own_states > max_states or own_arcs > max_arcs for own_states, own_arcs in zip(states, arcs)]
+        if not any(too_large):
+            return check_size(sum(states), "states"), check_size(sum(arcs), "arcs")
+        limits = f"max_states={max_states} or max_arcs={max_arcs}"
+        _narrow(trellis["beams"], torch.tensor(too_large, device=device), limits)
+
+
+def _splits(sizes: Tensor) -> Tensor:
+    """As `splits_from_sizes`, which would wait for a total that is known here."""
+    splits = zero_ints(len(sizes) + 1, sizes.device)
+    torch.cumsum(sizes, 0, dtype=torch.int32, out=splits[1:])
+    return splits
 
 
 def _empty_trellis(batch: Utterances, beam: float) -> dict[str, Tensor]:
     device = batch.device
     cells = (batch.step_splits.diff().long() + 1) * batch.num_graph_states
-    total = int(cells.sum())
+    graphs = batch.graphs._structure
+    total = (batch.num_steps + batch.count) * graphs.num_states if graphs.num_fsas == 1 else int(cells.sum())
     if total > (limit := min(MAX_ELEMENTS, usable_memory() // _BYTES_PER_CELL if device.type == "cpu" else total)):
         raise RuntimeError(
             f"intersect_dense needs {total:,} cells, one for each frame and graph state, and the limit is "
@@ -109,5 +121,5 @@ def _empty_trellis(batch: Utterances, beam: float) -> dict[str, Tensor]:
 def _narrow(beams: Tensor, too_large: Tensor, limits: str) -> None:
     if beams[too_large].min() < _NARROWEST_RETRY_BEAM:
         raise RuntimeError(f"intersect_dense: even the best paths alone exceed {limits}")
-    warnings.warn(f"intersect_dense narrowed output_beam for a lattice that exceeded {limits}", stacklevel=4)
+    warnings.warn(f"intersect_dense narrowed output_beam for a lattice that exceeded {limits}", stacklevel=5)
     beams[too_large] = (beams[too_large] / 2).clamp(max=_WIDEST_RETRY_BEAM)

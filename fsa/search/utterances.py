@@ -10,7 +10,7 @@ from torch import Tensor
 from fsa.core.dense import DenseFsaVec, step_splits_of, steps_of, with_segments
 from fsa.core.fsa import Fsa, survey_of
 from fsa.core.properties import EPSILON_FREE
-from ragged.indexes import as_ints, check_range, check_same_device, count_up, gather, ranges, zero_ints
+from ragged.indexes import as_ints, check_range, check_same_device, count_up, gather, ranges, uploaded, zero_ints
 from ragged.launch import kernel_enum
 from ragged.rows import select_rows
 
@@ -100,7 +100,7 @@ class Utterances:
             "graph_of": self.graph_of,
             "log_probs": dense._output.detach().float().contiguous(),
             "num_classes": self.num_classes,
-            "first_rows": dense._first_rows.to(self.device),
+            "first_rows": uploaded(dense._first_rows, self.device),
             "step_splits": self.step_splits,
         }
 

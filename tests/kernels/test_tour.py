@@ -39,6 +39,19 @@ def automata(device, dtype):
     return results
 
 
+def large_lattices(device, dtype):
+    """Of enough states for wide teams."""
+    states = torch.arange(1100, device=device)
+    graph = fsa.Fsa.from_arcs(
+        torch.cat([0 * states, states]), states.repeat(2), states.repeat(2) % 5, final_states=states
+    )
+    graph.scores = scores(0, graph.num_arcs, device=device, dtype=dtype)
+    lattice = fsa.intersect_dense(graph, dense(scores(1, 1, 2, 5, device=device, dtype=dtype), [2]), 100.0)
+    for log_semiring in (False, True):
+        total = lattice.get_tot_scores(True, log_semiring)
+        yield from (total, *torch.autograd.grad(total, graph.scores, retain_graph=True))
+
+
 def graph_losses(device, dtype):
     graphs, log_probs = skewed_graphs(device, dtype), scores(0, 2, 4, 5, device=device, dtype=dtype)
     for log_semiring in (False, True):
@@ -180,6 +193,7 @@ REALS, HALVES = (torch.float32, torch.float64), (torch.float16, torch.bfloat16)
 # Each part runs in each of its dtypes.
 PARTS = {
     automata: REALS,
+    large_lattices: (torch.float32,),
     graph_losses: (*REALS, *HALVES),
     distributions: REALS,
     large_graphs: (torch.float32,),

@@ -45,7 +45,7 @@ def test_reductions_equal_torchs(device, sizes, dtype):
 @pytest.mark.parametrize("tile", [4, 2048, 5000])
 def test_rows_of_every_size_are_reduced_whatever_the_tiles(device, tile, monkeypatch):
     monkeypatch.setitem(launcher.ITEMS_PER_TEAM, device.type, tile)
-    sizes = [32, 33, 128, 129, 0, 512, 513, *[0, 1, 2] * 90, *[40] * 9, 2100]
+    sizes = [32, 33, 256, 257, 0, 1024, 1025, *[0, 1, 2] * 90, *[40] * 9, 4200]
     tensor = rows_of(sizes, torch.float32, device)
     tensor.values[:65], tensor.values[70], tensor.values[400] = -math.inf, math.inf, math.nan
     rows, ends = tensor.values.cpu().split(sizes), tensor.row_splits()[1:].tolist()
