@@ -4,21 +4,53 @@ from collections.abc import Callable
 
 from fsa.words.case import WordFinder
 from fsa.words.lexicon import Lexicon, is_marker
+from fsa.words.ngrams.corpus import NEMO_OFFSET, are_nemo_tokens
 from fsa.words.ngrams.model import IMPOSSIBLE, NgramModel
 from fsa.words.token_texts import WORD_ENDS, WORD_PIECE_MARK
 
-_NEMO_OFFSET = 100  # NeMo writes token i as the character 100 + i.
 _SEPARATORS = (*WORD_ENDS, WORD_PIECE_MARK, "<sp>", "_", "#")
 _LEAST_SHARE = 0.9  # Of a model's vocabulary, that must be tokens.
 _MOST_WORDS_PER_TOKEN = 4
+_PIECE_MARKS = (WORD_PIECE_MARK, "##", "\u0120")
+_LEAST_MARKED_SHARE = 0.1  # Of a vocabulary of word pieces.
+_MOST_LETTERS = 200  # A script with more, such as Chinese, may have a word for each.
+_SAMPLED_WORDS = 1000
 
 
 def token_words(lm: NgramModel, lexicon: Lexicon, unit: str | None) -> dict[int, int] | None:
     """The model's word for each token that it has, or None if it is a model over words. `unit` overrules the guess."""
     if unit not in (None, "words", "tokens"):
         raise ValueError(f"unit must be 'words' or 'tokens', not {unit!r}")
+    if unit == "words":
+        return None
+    found = _matched(lm, lexicon, unit)
+    if found is None and not lexicon._listed and (kind := _kind_of_tokens(lm.vocabulary)):
+        raise ValueError(
+            f"the language model is over {kind}, such as {_examples(lm.vocabulary)}, but not over this network's "
+            f"{len(lexicon.tokens)} tokens; train one with `fsa lm train --tokens`, or use a model over words"
+        )
+    return found
+
+
+def _kind_of_tokens(vocabulary: list[str]) -> str | None:
+    """What the words are, if they are plainly some network's tokens."""
+    step = 1 + len(vocabulary) // _SAMPLED_WORDS
+    words = [word for word in vocabulary[::step] if not is_marker(word)]
+    if sum(word.startswith(_PIECE_MARKS) for word in words) > _LEAST_MARKED_SHARE * len(words):
+        return "word pieces"
+    if step == 1 and are_nemo_tokens(words):
+        return "tokens in NeMo's code"
+    is_alphabet = len(vocabulary) <= _MOST_LETTERS and all(len(word) == 1 for word in words)
+    return "characters" if is_alphabet and not set(WORD_ENDS).isdisjoint(vocabulary) else None
+
+
+def _examples(vocabulary: list[str]) -> str:
+    return ", ".join([repr(word) for word in vocabulary if not is_marker(word)][:3])
+
+
+def _matched(lm: NgramModel, lexicon: Lexicon, unit: str | None) -> dict[int, int] | None:
     vocabulary = lm.vocabulary
-    if unit == "words" or (unit is None and len(vocabulary) > _MOST_WORDS_PER_TOKEN * len(lexicon.tokens)):
+    if unit is None and len(vocabulary) > _MOST_WORDS_PER_TOKEN * len(lexicon.tokens):
         return None
     by_name, *by_id = _readings(lm, lexicon)
     found = max(by_name, *by_id, key=lambda reading: _num_ordinary(vocabulary, reading))
@@ -26,8 +58,7 @@ def token_words(lm: NgramModel, lexicon: Lexicon, unit: str | None) -> dict[int,
     if unit is None:
         return found if share >= _LEAST_SHARE and (found is not by_name or _names_tokens(found, lexicon)) else None
     if share == 0:
-        examples = ", ".join([repr(word) for word in vocabulary if not is_marker(word)][:3])
-        raise ValueError(f"the language model is not over these tokens: its words are such as {examples}")
+        raise ValueError(f"the language model is not over these tokens: its words are such as {_examples(vocabulary)}")
     return found
 
 
@@ -65,7 +96,7 @@ def _readings(lm: NgramModel, lexicon: Lexicon) -> list[dict[int, int]]:
 
     return [
         reading(named),
-        reading(lambda token: [chr(token + _NEMO_OFFSET)] if token + _NEMO_OFFSET < 0x110000 else []),
+        reading(lambda token: [chr(token + NEMO_OFFSET)] if token + NEMO_OFFSET < 0x110000 else []),
         reading(lambda token: [str(token)]),
     ]
 
@@ -74,5 +105,5 @@ def _names_tokens(reading: dict[int, int], lexicon: Lexicon) -> bool:
     """A model of single letters is over words, as for Chinese, unless it has the marks that show where words part."""
     if lexicon._listed and not lexicon._writes_words:
         return 2 * len(reading) > len(lexicon._alphabet.letters)
-    marks = (WORD_PIECE_MARK, "##", "\u0120") if lexicon._alphabet.has_pieces else ()
+    marks = _PIECE_MARKS if lexicon._alphabet.has_pieces else ()
     return lexicon.separator in reading or any(str(lexicon.tokens[token]).startswith(marks) for token in reading)

@@ -179,6 +179,23 @@ def test_the_unit_can_be_overruled(model):
         fsa.Decoder.from_lm(model(words=["xy", "z"])[1], tokens, unit="tokens")
 
 
+@pytest.mark.parametrize(
+    ("words", "tokens", "kind"),
+    [
+        (["▁a", "b", "c", "▁ab"], LETTERS, "word pieces"),
+        (["▁a", "b", "▁ca", "▁b", "bb"], PIECES, "word pieces"),
+        (["a", *(f"##{i}" for i in range(30))], LETTERS, "word pieces"),
+        (["a", "b", "|"], PIECES, "characters"),
+        (list(map(chr, range(100, 132))), ["<blk>", "|", "d", "e"], "tokens in NeMo's code"),
+    ],
+)
+def test_a_model_over_another_networks_tokens_is_not_taken_for_words(model, words, tokens, kind):
+    lm = model(words=words)[1]
+    with pytest.raises(ValueError, match=f"is over {kind}, such as .* not over this network's {len(tokens)} tokens"):
+        fsa.Decoder.from_lm(lm, tokens)
+    assert fsa.Decoder.from_lm(lm, tokens, unit="words")(frames_of(0, 1, 5, len(tokens)))[0].best.score > -math.inf
+
+
 def test_a_lexicon_keeps_a_model_over_phones_to_its_words(model):
     tokens = fsa.read_tokens(["<blk>", "x", "y", "z"])
     lm, lexicon = model(words=list("xyz"))[1], fsa.Lexicon([("one", "xy"), ("two", "zx")], tokens)

@@ -69,6 +69,16 @@ def test_a_model_over_tokens_is_that_of_the_spelled_text(listed):
     assert fsa.perplexity(lm, ["cab"], lexicon=lexicon) == fsa.perplexity(lm, ["c a b |"])
 
 
+def test_tokens_in_nemos_code_are_kept_though_two_are_unicode_spaces(tmp_path):
+    sentences = [[(7 * i + 3 * j) % 70 for j in range(9)] for i in range(40)]
+    coded, numbered = ([list(map(form, row)) for row in sentences] for form in (lambda i: chr(100 + i), str))
+    assert {"\x85", "\xa0"} <= {word for row in coded for word in row}
+    (tmp_path / "text").write_text("".join(" ".join(row) + "\n" for row in coded), encoding="utf-8")
+    fsa.save_lm(fsa.train_lm(tmp_path / "text", 3), tmp_path / "lm.arpa")
+    expected = fsa.train_lm(numbered, 3).score(numbered).tolist()
+    assert fsa.load_lm(tmp_path / "lm.arpa").score(coded).tolist() == pytest.approx(expected, abs=1e-4)
+
+
 def loss_of_dropping(ngrams, key, words):
     """The relative entropy of the model without one n-gram, summed over every word."""
     history = key[:-1]

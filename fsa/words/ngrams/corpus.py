@@ -3,7 +3,7 @@
 import errno
 import os
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from itertools import islice
 
 from fsa.core.files import FilePath, NoSuchFile, naming, opened, split_words
@@ -16,7 +16,16 @@ Text = FilePath | Sentences
 
 MARKS = (UNKNOWN, SENTENCE_START, SENTENCE_END)  # They have the first ids, as in cuda/host/corpus.h.
 
+NEMO_OFFSET = 100  # NeMo writes token i as the character 100 + i.
+
 _SENTENCES_IN_A_BLOCK = 4096
+
+
+def are_nemo_tokens(words: Sequence[str]) -> bool:
+    """Whether these different words are most of a run of characters that begins as NeMo's does, and passes ASCII."""
+    if not words or any(len(word) != 1 for word in words):
+        return False
+    return ord(min(words)) >= NEMO_OFFSET and 128 <= ord(max(words)) < NEMO_OFFSET + 2 * len(words)
 
 
 def read_corpus(
@@ -53,6 +62,8 @@ def _read(
     if not corpus.num_sentences:
         raise ValueError("it has no sentences")
     fields = corpus.vocabulary[len(MARKS) :]
+    if lexicon is None and are_nemo_tokens(fields):  # Some of them are Unicode's spaces.
+        return corpus.vocabulary
     rows = [split_words(field, is_word) for field in fields]
     if lexicon is None and not "".join(fields).isascii() and are_uncut(fields):
         rows = [[unit for word in row for unit in ([word] if is_word(word) else characters(word))] for row in rows]
