@@ -35,9 +35,8 @@ class Result(NamedTuple):
 
 
 def add_output_arguments(group: Any, formats: Iterable[str], default: str) -> None:
-    group.add_argument(
-        "--format", choices=list(formats), type=str.lower, help=f"(default: {default}, or by the suffix of --output)"
-    )
+    meaning = f"(default: {default}, or by a suffix of --output such as .srt)"
+    group.add_argument("--format", choices=list(formats), type=str.lower, help=meaning)
     group.add_argument(
         "-o", "--output", metavar="PATH", help="a file, or a folder for a file per utterance (default: standard output)"
     )
