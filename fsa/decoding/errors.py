@@ -9,6 +9,7 @@ import numpy as np
 
 from fsa.algorithms.connect import connect
 from fsa.algorithms.top_sort import top_sort
+from fsa.core.files import split_fields
 from fsa.core.fsa import Fsa
 from fsa.words.case import composed, folded, is_turkish
 from fsa.words.scripts import is_run, is_unspaced
@@ -38,6 +39,16 @@ def _spelled_out(arcs: Iterable[tuple[int, int, str | None]]) -> Iterator[tuple[
             later += rest
             yield first
         yield from later
+
+
+def reference_words(reference: object, name: str) -> list[str]:
+    """From a sentence or its words."""
+    if isinstance(reference, str):
+        return split_fields(reference)
+    words = list(reference) if isinstance(reference, Iterable) else None
+    if words is None or not all(isinstance(word, str) for word in words):
+        raise TypeError(f"{name} must be a sentence or a list of its words, not {reference!r:.40}")
+    return words
 
 
 def comparable(words: Iterable[str], case_sensitive: bool) -> Callable[[str], str]:

@@ -13,12 +13,11 @@ from typing import Any
 
 from torch import Tensor
 
-from fsa.core.files import split_fields
 from fsa.core.fsa import Fsa
 from fsa.core.symbols import SymbolTable
 from fsa.decoding import rescoring
 from fsa.decoding.best_paths import BestPath, BestPaths, WordRules
-from fsa.decoding.errors import comparable, fewest_errors, size_of
+from fsa.decoding.errors import comparable, fewest_errors, reference_words, size_of
 from fsa.decoding.frame_lattices import FrameLattices, Searched
 from fsa.decoding.spans import Span, cut_span, sent_by_value
 from fsa.decoding.word_lattice import FrameTree, WordLattice, word_lattices
@@ -232,7 +231,7 @@ class Decoding:
         return self._fewest_errors(reference, case_sensitive, "word")
 
     def _fewest_errors(self, reference: str | Sequence[str], case_sensitive: bool, unit: str) -> int:
-        lattice, given = self._word_lattice, split_fields(reference) if isinstance(reference, str) else reference
+        lattice, given = self._word_lattice, reference_words(reference, "reference")
         names = {label: str(lattice.words[label]) for label in lattice.fsa.labels.unique().tolist() if label > 0}
         known = set(names.values())
         words = [word for field in given for word in ([field] if field in known else field.split())]

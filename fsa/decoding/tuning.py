@@ -12,10 +12,10 @@ from torch import Tensor
 from fsa.algorithms.shortest_path import shortest_path
 from fsa.core.batch import create_fsa_vec
 from fsa.core.dense import Lengths, NetworkOutput
-from fsa.core.files import FilePath, atomic_write, split_fields
+from fsa.core.files import FilePath, atomic_write
 from fsa.core.fsa import Fsa, assemble
 from fsa.decoding.decoder import Decoder
-from fsa.decoding.errors import WordErrors, size_of, unit_of
+from fsa.decoding.errors import WordErrors, reference_words, size_of, unit_of
 from fsa.decoding.result import Decoding
 from ragged import RaggedTensor
 from ragged.launch import eager
@@ -116,18 +116,23 @@ def tune(
     decodings = decoder(log_probs, lengths)
     if isinstance(references, str) or len(references) != len(decodings):
         raise ValueError(f"references must be a list with a sentence for each of {len(decodings)} utterances")
-    sentences = [split_fields(each) if isinstance(each, str) else list(each) for each in references]
+    sentences = [reference_words(each, f"references[{i}]") for i, each in enumerate(references)]
     unit = unit_of(sentences)
     errors = grid_errors(decoder, decodings, sentences, scales, bonuses, unit)
     return Tuning(scales, bonuses, errors.sum(0), size_of(sentences, unit), unit)
 
 
 def checked_grid(scales: Sequence[float], bonuses: Sequence[float]) -> tuple[tuple[float, ...], tuple[float, ...]]:
-    if not (len(scales) and all(0 <= scale < math.inf for scale in scales)):
-        raise ValueError(f"lm_scales must be one or more numbers from 0 up, not {scales}")
-    if not (len(bonuses) and all(map(math.isfinite, bonuses))):
-        raise ValueError(f"word_bonuses must be one or more finite numbers, not {bonuses}")
-    return tuple(sorted(set(map(float, scales)))), tuple(sorted(set(map(float, bonuses))))
+    return _checked_axis(scales, "lm_scales", 0.0), _checked_axis(bonuses, "word_bonuses", -math.inf)
+
+
+def _checked_axis(given: Sequence[float], name: str, least: float) -> tuple[float, ...]:
+    values = [each.tolist() if hasattr(each, "tolist") else each for each in given]
+    if not (
+        values and all(isinstance(each, (int, float)) and math.isfinite(each) and each >= least for each in values)
+    ):
+        raise ValueError(f"{name} must be one or more finite numbers{' from 0 up' * (least == 0)}, not {given}")
+    return tuple(sorted(set(map(float, values))))
 
 
 def grid_errors(

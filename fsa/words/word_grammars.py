@@ -30,11 +30,11 @@ Grammar = Fsa | FilePath | Iterable[str]
 
 _UNSPOKEN = re.compile(r"<eps>|</?s>|#\d+")
 _NUMBER = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)(e[-+]?\d+)?|inf(inity)?", re.IGNORECASE)
-_JSON_LIST = re.compile(r'\s*\[\s*"')
+_JSON_LIST = re.compile(r'^[ \t]*\[\s*"', re.MULTILINE)
 # Read as lists, their lines of markup would become sentences.
 _OTHER_FORMATS = {
     "SRGS": re.compile(r"\A\s*(<\?xml|<grammar\s|#ABNF)"),
-    "Sphinx's FSG": re.compile(r"^\s*FSG_BEGIN\b", re.MULTILINE),
+    "Sphinx's FSG": re.compile(r"^[ \t]*FSG_BEGIN\b", re.MULTILINE),
 }
 _FREE_ARCS, _MOST_GROWTH = 10_000, 4  # Determinizing may make a grammar this much larger.
 
@@ -71,8 +71,9 @@ def read_grammar(grammar: Grammar, *, rule: str | None = None) -> Fsa:
 
 
 def _from_text(text: str) -> Fsa | list[str]:
-    if _JSON_LIST.match(text):
-        sentences = json.loads(text)
+    if _JSON_LIST.search(text):
+        if not isinstance(sentences := json.loads(text), list):
+            raise ValueError("a grammar in JSON must be a list of sentences")
         if wrong := [each for each in sentences if not isinstance(each, str)]:
             raise ValueError(f"the sentences must be strings, but one is {wrong[0]!r:.40}")
         return list(sentences)

@@ -120,6 +120,8 @@ def test_each_kind_of_file_gives_the_same_sentences(tmp_path, text):
         ("#ABNF 1.0;\nlanguage en;\n$a = yes;", "in SRGS"),
         ("# yes\nFSG_BEGIN a\nTRANSITION 0 1 1.0 yes\nFSG_END", "in Sphinx's FSG"),
         ('["yes",\n"no"', "line 2"),
+        ('// exported\n["yes", "no"]', "line 1"),
+        ('{"a":\n["yes"]}', "must be a list"),
         ('["yes", 1]', "must be strings"),
     ],
 )
