@@ -1,7 +1,8 @@
 """Runs each workload here and in its peer, back to back, and prints the ratios. `make bench` runs this.
 
 The peers get an environment of their own in .peers, made with PEER_BASE_PYTHON (default python3.9, which k2's
-wheel needs). PEER_PYTHON names one that exists already. FSA_BIG_LM names the ARPA file of a large model, for `lm`.
+wheel needs). PEER_PYTHON names one that exists already. FSA_BIG_LM names the ARPA file of a large model, for `lm`;
+without it, `bench/big_lm/make` beside the speech data writes one, once, which takes six minutes and 1.6 GB.
 """
 
 import argparse
@@ -138,6 +139,21 @@ def decoded(python: str, *arguments: str | Path) -> dict:
     return json.loads(run.stdout.splitlines()[-1])
 
 
+def big_model() -> Path | None:
+    from workloads import CACHE, SPEECH
+
+    if "FSA_BIG_LM" in os.environ:
+        return Path(os.environ["FSA_BIG_LM"])
+    maker, folder = SPEECH.parent / "bench/big_lm/make", CACHE / "big-lm"
+    if not (folder / "made").exists():
+        if not maker.exists():
+            return None
+        print(f"making the large model in {folder}", file=sys.stderr)
+        subprocess.run(["bash", maker, folder, sys.executable], check=True)
+        (folder / "made").touch()
+    return folder / "big.arpa"
+
+
 def print_decoders(peer: str) -> None:
     """`Decoder.from_lm` on our own file of each model, and the peers on its ARPA file."""
     from workloads import SPEECH
@@ -147,7 +163,7 @@ def print_decoders(peer: str) -> None:
     )
     print("| --- " * 9 + "|")
     for name, (most_wer, memory_share, spare_mb) in LM_TARGETS.items():
-        if not (arpa := os.environ.get("FSA_BIG_LM") if name == "big" else SPEECH / f"{name}.arpa.gz"):
+        if not (arpa := big_model() if name == "big" else SPEECH / f"{name}.arpa.gz"):
             print("FSA_BIG_LM is not set, so the large model is left out", file=sys.stderr)
             continue
         with tempfile.TemporaryDirectory() as folder:
