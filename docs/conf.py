@@ -81,7 +81,7 @@ def entry(name, value):
         return [f".. py:data:: {name}", "", f"   The same as :class:`ragged.{value.__name__}`.", ""]
     options = [":members:", ":undoc-members:"]
     if any(map(is_ours, value.__bases__)):
-        options.append(":inherited-members:")
+        options.append(":inherited-members: Module")  # Not those of torch's `Module`.
     if special := [method for method in ("__call__", "__getitem__") if is_ours(getattr(value, method, None))]:
         options.append(f":special-members: {', '.join(special)}")
     return [f".. autoclass:: {name}", *(f"   {option}" for option in options), ""]

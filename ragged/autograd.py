@@ -8,6 +8,11 @@ import torch
 from torch import Tensor
 
 
+def savable(tensor: Tensor) -> Tensor:
+    """Autograd refuses to save a tensor that was made in inference mode, as a frozen network's output may be."""
+    return tensor.clone() if tensor.is_inference() else tensor
+
+
 class _Refusal(torch.autograd.Function):
     """Passes `grad` on, and raises if anything is differentiated through it."""
 

@@ -21,6 +21,7 @@ from ragged.indexes import (
     as_ints,
     check_range,
     check_same_device,
+    check_size,
     first_true,
     gather,
     int_tensor,
@@ -110,9 +111,9 @@ def _count_states(highest: Tensor, has_final: Tensor, given: Any, batched: bool)
     counts = given if batched and getattr(given, "ndim", isinstance(given, _LISTS)) else [given] * len(highest)
     if len(counts) != len(highest):
         raise ValueError(f"num_states needs an entry for each of {len(highest)} graphs, but has {len(counts)}")
-    if any(each < 0 for each in counts):
-        raise ValueError(f"num_states cannot be negative, but is {given}")
-    return torch.tensor([checked_count(each, "num_states", 0) for each in counts], device=highest.device).long()
+    counts = [checked_count(each, "num_states", 0) for each in counts]
+    check_size(sum(counts), "states")
+    return torch.tensor(counts, dtype=torch.int64, device=highest.device)
 
 
 def _most(values: Tensor, graphs: Tensor | None, count: int) -> Tensor:

@@ -1,6 +1,7 @@
 """A linear-chain conditional random field, with the calls of pytorch-crf."""
 
-from collections.abc import Sequence
+import math
+from collections.abc import Collection, Sequence
 
 import torch
 from torch import Tensor, nn
@@ -14,14 +15,14 @@ from ragged.arguments import checked, checked_count
 from ragged.indexes import check_range, check_same_device, check_size, first_true, gather, int_tensor
 from ragged.launch import eager
 
-Allowed = Tensor | Sequence[Sequence[int]] | Sequence[int] | None
+Allowed = Tensor | Collection[Sequence[int]] | Collection[int] | None
 
 
 def _allowed(given: Allowed, name: str, *shape: int) -> Tensor:
     """Bools of this shape, from such bools or from a list of the places that are true."""
     if given is None:
         return torch.ones(shape, dtype=torch.bool, device="cpu")
-    places = int_tensor(given, name, torch.device("cpu")).cpu()
+    places = int_tensor(list(given) if isinstance(given, (set, frozenset)) else given, name, torch.device("cpu")).cpu()
     if places.dtype == torch.bool and places.shape == shape:
         return places
     fits = places.numel() == 0 or places.shape[1:] == (2,) * (len(shape) - 1)
@@ -30,7 +31,9 @@ def _allowed(given: Allowed, name: str, *shape: int) -> Tensor:
         raise ValueError(f"{name} must be bools of the shape {list(shape)}, or a list of {listed}")
     check_range(places.flatten(), shape[0], name, lowest=0)
     allowed = torch.zeros(shape, dtype=torch.bool, device="cpu")
-    allowed[tuple(places.reshape(-1, len(shape)).T)] = True
+    allowed[tuple(places.reshape(-1, len(shape)).T.long())] = True
+    if places.shape == shape and places.max() <= 1 and allowed.sum() < len(places):
+        raise ValueError(f"{name} looks like a mask of 0 and 1, but integers are read as tags; give a mask as bools")
     return allowed
 
 
@@ -96,6 +99,8 @@ class CRF(FsaModule):
     def _unpadded(self, emissions: Tensor | RaggedTensor, mask: Tensor | None) -> tuple[RaggedTensor, Tensor | None]:
         """[sequence][time] of [tag] scores, and if they were padded, [sequence][time] which are kept."""
         check_same_device(**{"the CRF": self.transitions.device, "emissions": emissions.device})
+        if not emissions.dtype.is_floating_point:
+            raise TypeError(f"emissions must be floats, not {emissions.dtype}")
         shape = (
             [*emissions.shape.tot_sizes(), *emissions.values.shape[1:]]
             if isinstance(emissions, RaggedTensor)
@@ -179,6 +184,8 @@ class CRF(FsaModule):
         It is a ValueError if the constraints leave a sequence none.
         """
         frames = self._unpadded(emissions, mask)[0]
+        if not (frames.values < math.inf).all():
+            raise ValueError("emissions holds NaN or +inf")
         best = dense_best_labels(self.graph, frames)
         if len(best.values) < len(frames.values):
             row = first_true(best.shape.row_splits(1) != frames.shape.row_splits(1)) - 1

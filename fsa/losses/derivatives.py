@@ -14,7 +14,7 @@ from fsa.losses.forward_backward import Counts, average_costs, sum_paths
 from fsa.losses.full_graphs import full_arc_gradient, sum_full_paths
 from fsa.losses.problem import Problem, factors_of, step_values
 from fsa.search.utterances import Utterances
-from ragged.autograd import first_order_only, refusal
+from ragged.autograd import first_order_only, refusal, savable
 from ragged.indexes import needs_grad
 
 Gradients = tuple[Tensor | None, ...]
@@ -41,7 +41,7 @@ def log_totals(
     dtype = torch.float64 if precise else result_dtype(output, scores)
     if not any(wanted):
         return _shown(_sums(problem, output, scores, dtype, *wanted)[0], loss_dtype)
-    return _LogTotals.apply(output, scores, (problem, dtype, wanted, loss_dtype))[0]
+    return _LogTotals.apply(savable(output), savable(scores), (problem, dtype, wanted, loss_dtype))[0]
 
 
 def _shown(totals: Tensor, loss_dtype: torch.dtype | None) -> Tensor:
@@ -52,6 +52,8 @@ def marginals(utterances: Utterances) -> Tensor:
     """The gradient of the sum of the totals with respect to the output, which is itself differentiable."""
     problem, output, scores = _problem(utterances), utterances.dense._output, utterances.graphs.scores
     kept = _sums(problem, output, scores, result_dtype(output, scores), True, False)
+    if needs_grad(output) or needs_grad(scores):
+        output, scores = savable(output), savable(scores)
     return _Posteriors.apply(output, scores, torch.ones_like(kept[0]), problem, kept, False)[0]
 
 

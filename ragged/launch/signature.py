@@ -76,7 +76,8 @@ def fields_of(instantiation: str) -> tuple[Field, ...]:
 
 def kernel_enum(name: str, prefix: str = "") -> Any:
     """An enum of the kernel text as an IntEnum, in which `kNoPath`, or `k<prefix>NoPath`, is `NO_PATH`."""
-    (body,) = (found for text in _headers().values() for found in re.findall(rf"\benum {name} \{{([^}}]*)\}}", text))
+    # A pattern that begins with plain letters is found quickly. With \b first, each enum adds 15 ms to the import.
+    (body,) = (found for text in _headers().values() for found in re.findall(rf"enum {name} \{{([^}}]*)\}}", text))
     members, value = {}, -1
     for member, given in re.findall(rf"\bk{prefix}(\w+)(?: = (-?\d+))?", re.sub("//.*", "", body)):
         members[re.sub("(?<=.)(?=[A-Z])", "_", member).upper()] = value = int(given) if given else value + 1

@@ -11,6 +11,7 @@ from torch.testing import assert_close
 import fsa
 import ragged
 from examples import random_frames
+from processes import torchrun
 
 LIMITS = {
     "allowed_transitions": [(0, 0), (0, 1), (1, 2), (2, 2), (2, 0)],
@@ -127,3 +128,64 @@ def test_a_module_trains_and_is_saved_copied_and_converted(device):
         torch.save(module, file)
         for other in (torch.load(io.BytesIO(file.getvalue()), weights_only=False), copy.deepcopy(module).bfloat16()):
             assert_close(other(*frames), module(*frames), rtol=0.02, atol=0.02)
+
+
+@pytest.mark.parametrize(
+    "limit", [{"allowed_starts": torch.tensor([1, 1, 0])}, {"allowed_ends": [0, 0, 1]}, {"allowed_ends": [1, 1, 1]}]
+)
+def test_a_mask_of_integers_is_not_read_as_tags(limit):
+    with pytest.raises(ValueError, match="give a mask as bools"):
+        fsa.CRF(3, **limit)
+
+
+@pytest.mark.parametrize("form", [set, lambda places: torch.tensor(places, dtype=torch.uint8)])
+def test_what_is_allowed_may_be_a_set_or_a_tensor(device, form):
+    found = model(device, **{name: form(places) for name, places in LIMITS.items()})
+    assert torch.equal(found.graph.arcs_as_tensor(), model(device, **LIMITS).graph.arcs_as_tensor())
+
+
+def test_a_frozen_networks_output_trains_the_transitions(device):
+    crf, tags = model(device), torch.zeros(4, 2, dtype=torch.long, device=device)
+    with torch.inference_mode():
+        frozen = random_frames(0, 4, 2, 3, device=device)
+
+    def gradient(emissions):
+        loss = crf(emissions, tags) + fsa.dense_tot_scores(crf.graph, emissions, [2] * 4).sum()
+        return torch.autograd.grad(loss + crf.marginals(emissions).square().sum(), crf.transitions)
+
+    assert_close(gradient(frozen), gradient(frozen.clone()))
+
+
+DISTRIBUTED = """
+import copy, torch, fsa
+torch.distributed.init_process_group("gloo")
+
+def batch(rank, step, classes):
+    return torch.randn(2, 3 + rank, classes, generator=torch.Generator().manual_seed(2 * step + rank))
+
+def tagged(rank, step):
+    return (emissions := batch(rank, step, 3)), torch.full(emissions.shape[:2], rank)
+
+for build, inputs in [
+    (lambda: fsa.CRF(3, batch_first=True, allowed_starts=[0, 1]), tagged),
+    (lambda: fsa.FsaModule(fsa.ctc_topo(20)), lambda rank, step: (batch(rank, step, 21), [3 + rank, 2])),
+]:
+    for options in [{}, {"static_graph": True}, {"find_unused_parameters": True}]:
+        torch.manual_seed(rank := torch.distributed.get_rank())
+        model = torch.nn.parallel.DistributedDataParallel(build(), **options)
+        alone = copy.deepcopy(model.module)
+        optimizer = torch.optim.SGD([*model.parameters(), *alone.parameters()], lr=0.5)
+        for step in range(3):
+            optimizer.zero_grad()
+            model(*inputs(rank, step)).sum().backward()
+            sum(alone(*inputs(each, step)).sum() / 2 for each in range(2)).backward()
+            optimizer.step()
+            torch.testing.assert_close(model.module.state_dict(), alone.state_dict())
+        print("averaged")
+torch.distributed.destroy_process_group()
+"""
+
+
+def test_two_processes_learn_what_one_does_from_both_batches(tmp_path):
+    (tmp_path / "train.py").write_text(DISTRIBUTED)
+    assert torchrun(tmp_path / "train.py").stdout.count("averaged") == 12

@@ -34,7 +34,7 @@ pytestmark = pytest.mark.filterwarnings("ignore")
 ROOT = str(Path(fsa.__file__).parents[1])
 PRETENCE = re.compile("pretended_gpu|gpu_sim")  # With no GPU, these files stand between a call and torch.
 CHANGES_ITS_INPUT = re.compile(
-    r"^search|[a-z]_\(|__set|index_add|levenshtein_alignment|tokens\.add|[sS]treams|advanced|\.feed"
+    r"^search|[a-z]_\(|__set|index_add|levenshtein_alignment|tokens\.add|[sS]treams|advanced|\.feed|reset_parameters"
 )
 # What a message may call an argument, other than by its name.
 NOUNS = {
@@ -48,6 +48,7 @@ NOUNS = {
 SYNONYMS = {
     **dict.fromkeys(["i", "key", "indexes"], "index"),
     **dict.fromkeys(["log_prob", "log_probs", "dense_fsa_vec"], "network's output|log_probs|segment"),
+    "dense": "network's output",
     **dict.fromkeys(["arcs", "sources", "dict_in", "num_states"], "automat|arc"),
     **dict.fromkeys(["other", "value"], "operand|tensor of|values"),
     **{"data": "ax[ie]s|position|lists", "src": "size of|value", "ends": "length", "boost": "phrase", "path": "token"},
@@ -75,6 +76,8 @@ class Trial:
 
     def answer(self, changed):
         arguments = {**(self.call.arguments() if self.changes_input else self.arguments), **changed}
+        if isinstance(arguments.get("generator"), torch.Generator):
+            arguments["generator"].manual_seed(0)
         result = self.call(arguments)
         return flattened([result, list(arguments.values())] if self.changes_input and result is None else result)
 
@@ -259,7 +262,7 @@ def gradients(trial, arguments, between=lambda: None):
     """Those of a weighted sum of the result, for every float input that may have one; None if there are none."""
     leaves = [x.requires_grad_() for x in tensors_in(arguments) if x.is_floating_point() and not x.is_inference()]
     outputs = [x for x in tensors_in(trial.call(arguments)) if x.requires_grad]
-    if not outputs:
+    if not (outputs and leaves):
         return None
     weighted = (x.flatten() * torch.arange(1, x.numel() + 1, device=x.device).cos() for x in outputs)
     total = sum(x.where(x.isfinite(), 0).sum() for x in weighted)
