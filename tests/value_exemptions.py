@@ -10,14 +10,14 @@ EXEMPTIONS = [
     (r"^(rows3.__getitem__|connect|fix_for_boundary)", "aliased"),
     # Torch's own arithmetic and layers, with torch's own errors, limits and gradients.
     (r"\.(map|map_values|abs|log|sqrt|add|__mul__|normalize)\(", r"^(self|other|value|alpha), (torch|-inf|inference)"),
-    (r"^layer|nn.[cC]ross", "-inf|inference|unclear (Runtime|Value|Index|NotImplemented)Error.*/torch/"),
+    (r"^layer|nn.Transformer|nn.[cC]ross", "-inf|inference|unclear (Runtime|Value|Index|NotImplemented)Error.*/torch/"),
     (r"dot_product_attention", "^(query|key|value), (-inf|torch.float64: refused)"),
     (r"^rows.map\(", "an axis more"),
     (r"\.(eq|ne|add|__mul__)\(", "^(other|value), (-922|an object|a NoneType|a str|a list)"),
     # The answer depends on the dtype.
     (r"to_str_simple\(\)|vectors.max|rows.__getitem__", "torch.*another answer"),
     (r"^Fsa\(", r"^arcs, torch.int64"),  # Scores are packed as 32 bits.
-    (r"^layer", r"torch.float64: refused"),
+    (r"^layer|nn.Transformer", r"torch.float64: refused"),
     # The answer is a position, a comparison or bits, or has no use for the number.
     (r"argm|sort_\(|\.(eq|ne)\(|remove_values|to_tensor\(graphs\)$|as_dict|arcs_as_tensor", "NaN: dropped"),
     (r"arcs_as_tensor|as_dict|^to_tensor|softmax|^to_|to_str", "-inf: not the limit"),
