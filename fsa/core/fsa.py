@@ -242,6 +242,7 @@ class Fsa(AttributeStore):
             "dests": structure.dests,
             "labels": self._labels,
             "attributes": attributes,
+            **({"has_joins": True} if self._has_joins else {}),  # A DataLoader's workers send graphs this way.
         }
 
     def __setstate__(self, state: dict[str, Any]) -> None:
@@ -250,6 +251,7 @@ class Fsa(AttributeStore):
         check_per_arc(self, self._labels, "labels")
         for name, value in {"scores": None, **state["attributes"]}.items():
             setattr(self, name, value)
+        self.__dict__["_has_joins"] = bool(state.get("has_joins"))
 
     # Methods that belong to later folders, which are imported when called.
 

@@ -22,7 +22,7 @@ class Kept(Generic[T]):
         self._stream = (
             torch.cuda.current_stream(device) if torch.cuda.is_initialized() and device.type == "cuda" else None
         )
-        self._filled = self._stream and self._stream.record_event()
+        self._filled = None if self._stream is None else self._stream.record_event()
 
     def get(self) -> T:
         """Another stream first waits for it, and then keeps its memory from being reused too soon."""

@@ -1,6 +1,7 @@
 """Union, concatenation, closure and reversal with `epsilons=False`, against totals over every split of the frames."""
 
 import math
+import pickle
 import warnings
 
 import pytest
@@ -85,7 +86,8 @@ def test_a_loop_over_words_keeps_its_size_and_the_words_on_final_arcs(device):
 def test_joining_epsilons_bring_a_warning_until_they_are_gone(device):
     frames, words = [torch.zeros(3, 3, device=device)], fsa.linear_fsa([[1], [2]], device)
     joined = [fsa.union(words), fsa.concat(words[0], words[1]), fsa.closure(words[0])]
-    for graph in (*joined, fsa.create_fsa_vec([fsa.arc_sort(fsa.connect(joined[0]))]).clone()):
+    sent = pickle.loads(pickle.dumps(joined[0].to("cpu"))).to(device)
+    for graph in (*joined, sent, fsa.create_fsa_vec([fsa.arc_sort(fsa.connect(joined[0]))]).clone()):
         with pytest.warns(UserWarning, match="epsilons=False"):
             fsa.dense_entropy(graph, frames)
     with warnings.catch_warnings():
