@@ -74,7 +74,8 @@ struct MeasureLattice {
     const Graph graph = batch.graph(utterance);
     if (graph.num_states() == 0) return kNoPath;
     const Span<float> best = batch.own(trellis.best, utterance, 1);
-    EACH(state, graph.num_states()) trellis.forward[trellis.cell_splits[utterance] + state] = state ? -infinity() : 0.0f;
+    EACH(state, graph.num_states())
+      trellis.forward[trellis.cell_splits[utterance] + state] = state ? -infinity() : 0.0f;
     if (team.rank == 0) best[0] = 0;
     for (int t = 0; t < batch.num_steps(utterance); ++t) {
       if (batch.step(utterance, t).spoiled(team)) return kBadLogProb;  // Its barrier publishes best[t].

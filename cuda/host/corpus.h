@@ -30,7 +30,8 @@ class Corpus {
         const int word = id_of(lines_.fields[i]);
         if (word != kStartMark && word != kEndMark) text.push(word);
         else if (i != (word == kStartMark ? 0 : size - 1))
-          lines_.fail(Lines::quote(lines_.fields[i]) + " stands within a sentence; put each sentence on a line of its own");
+          lines_.fail(Lines::quote(lines_.fields[i]) +
+                      " stands within a sentence; put each sentence on a line of its own");
       }
     }
   }

@@ -47,26 +47,30 @@ class EntropyPruning {
   }
 
   bool has_kept_child(int64 node) const {
-    const NgramTrie::Children row = node < trie_.backoffs.size() ? trie_.children(int(node)) : NgramTrie::Children{0, 0};
+    const NgramTrie::Children row =
+        node < trie_.backoffs.size() ? trie_.children(int(node)) : NgramTrie::Children{0, 0};
     return std::find(is_kept_.begin() + row.begin, is_kept_.begin() + row.end, true) != is_kept_.begin() + row.end;
   }
 
   void judge(int history, double threshold) {
     const NgramTrie::Children row = trie_.children(history);
-    const double rest = back_off(trie_, history), backoff = trie_.backoffs[history], unlisted = std::exp(backoff) * rest;
+    const double rest = back_off(trie_, history), backoff = trie_.backoffs[history],
+                 unlisted = std::exp(backoff) * rest;
     double freed = 0;
     for (int64 node = row.begin; node < row.end; ++node) {
       const double score = trie_.scores[node], chance = std::exp(score), shorter = shorter_[node - row.begin];
       const double new_backoff = std::log((unlisted + chance) / (rest + std::exp(shorter)));
       const double own_loss = chance ? chance * (score - shorter - new_backoff) : 0;
       const double others_loss = unlisted ? unlisted * (backoff - new_backoff) : 0;
-      if (!(std::expm1(chances_[history] * larger(own_loss + others_loss, 0.0)) < threshold) || has_kept_child(node)) continue;
+      if (!(std::expm1(chances_[history] * larger(own_loss + others_loss, 0.0)) < threshold) || has_kept_child(node))
+        continue;
       is_kept_[node] = false, freed += chance;
     }
     left_over_[history] = float(unlisted + freed);
   }
 
-  // Each history keeps its total, which is 1 in a sound model. Shorter ones come first, since longer ones back off to them.
+  // Each history keeps its total, which is 1 in a sound model. Shorter ones come first, since longer ones back off to
+  // them.
   void renormalize(TrieArrays& kept) {
     int count = 0;
     for (size_t history = 0; history < left_over_.size(); ++history)
@@ -77,7 +81,8 @@ class EntropyPruning {
     const NgramTrie trie = kept.trie();
     for (int length = 1; length < trie.order; ++length)
       each_history(trie, kept.starts, length, [&](int history, NgramTrie::Children row) {
-        if (row.begin < row.end) kept.backoffs[history] = sound_score(float(std::log(left_over_[history] / back_off(trie, history))));
+        if (row.begin < row.end)
+          kept.backoffs[history] = sound_score(float(std::log(left_over_[history] / back_off(trie, history))));
       });
   }
 

@@ -120,7 +120,8 @@ class EpsilonDirections {
     const float max_copies = fsa_.num_states;
     for (Counts& counts : counts_) counts.arrivals = counts.reached_by = 0;
     double all = 0;
-    each_labelled_arc([&](const Counts& source, Counts& dest) { dest.arrivals += source.copies, all += source.copies; });
+    each_labelled_arc(
+        [&](const Counts& source, Counts& dest) { dest.arrivals += source.copies, all += source.copies; });
     for (int state : order_) {
       Counts& counts = counts_[state];
       if (chooses && state != 0 && epsilon_splits_[state] < epsilon_splits_[state + 1])

@@ -92,7 +92,8 @@ class KneserNey {
     const Starts& starts = ngrams.starts;
     is_kept_.assign(starts.back(), true);
     for (int length = 1; length <= order; ++length)
-      for (int64 node = larger<int64>(starts[length], 1 + kNumMarks); thresholds[length - 1] && node < starts[length + 1]; ++node)
+      for (int64 node = larger<int64>(starts[length], 1 + kNumMarks);
+           thresholds[length - 1] && node < starts[length + 1]; ++node)
         is_kept_[node] = ngrams.counts[node] > thresholds[length - 1];
     for (int word = 0; word < starts[2] - 1; ++word)
       if (is_kept_[1 + word]) kept_words.push_back(word);
@@ -121,7 +122,8 @@ class KneserNey {
 
   Discounts discounts_of(const NgramCounts& ngrams, int length) {
     std::array<double, 6> times{};  // [count] how many n-grams have it
-    for (int64 node = ngrams.starts[length]; node < ngrams.starts[length + 1]; ++node) ++times[smaller(ngrams.counts[node], 5)];
+    for (int64 node = ngrams.starts[length]; node < ngrams.starts[length + 1]; ++node)
+      ++times[smaller(ngrams.counts[node], 5)];
     Discounts discounts{};
     for (int count = 1; count <= 3; ++count) {
       discounts[count] = count - (count + 1) * times[1] / (times[1] + 2 * times[2]) * times[count + 1] / times[count];
@@ -132,7 +134,8 @@ class KneserNey {
     return discounts;
   }
 
-  // Gives an order its probabilities, not yet as logs. What discounts and pruning free is shared as the order below has it.
+  // Gives an order its probabilities, not yet as logs. What discounts and pruning free is shared as the order below has
+  // it.
   void interpolate(NgramCounts& ngrams, int length) {
     const Discounts discounts = discounts_of(ngrams, length);
     const double uniform = 1.0 / (kept_words.size() - 1);  // <s> is never predicted.
@@ -145,7 +148,8 @@ class KneserNey {
         total += ngrams.counts[node], freed += ngrams.counts[node] - own_count(node);
       if (history && total) ngrams.backoffs[history] = float(std::log(freed / total));
       for (int64 node = row.begin; node < row.end; ++node)
-        ngrams.scores[node] = float((own_count(node) + freed * (history ? ngrams.scores[ngrams.tails[node]] : uniform)) / total);
+        ngrams.scores[node] =
+            float((own_count(node) + freed * (history ? ngrams.scores[ngrams.tails[node]] : uniform)) / total);
     });
   }
 

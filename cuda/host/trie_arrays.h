@@ -39,7 +39,8 @@ struct TrieArrays {
 
   NgramTrie trie() const {
     const int order = int(starts.size() - 2), num_words = order ? int(starts[2] - 1) : 0;
-    return {span_of(splits), span_of(words), span_of(scores), span_of(backoffs), span_of(suffixes), order, num_words, -1};
+    return {span_of(splits), span_of(words), span_of(scores), span_of(backoffs),
+            span_of(suffixes), order, num_words, -1};
   }
 
   // Before the nodes so far become histories.

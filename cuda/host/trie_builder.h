@@ -57,7 +57,9 @@ class TrieBuilder : public TrieArrays {
     int parent, word;
     float score, backoff;
 
-    bool operator<(const Node& other) const { return parent != other.parent ? parent < other.parent : word < other.word; }
+    bool operator<(const Node& other) const {
+      return parent != other.parent ? parent < other.parent : word < other.word;
+    }
   };
 
   // For each of up to kBatch n-grams, the node of its first `length` words, or -1. The binary searches run in step,
@@ -65,7 +67,8 @@ class TrieBuilder : public TrieArrays {
   void find_prefixes(const int* ngrams, int count, int length, int* nodes) const {
     const NgramTrie model = trie();
     const int stride = order();
-    for (int i = 0; i < count; ++i) nodes[i] = !length ? 0 : model.has(ngrams[i * stride]) ? 1 + ngrams[i * stride] : -1;
+    for (int i = 0; i < count; ++i)
+      nodes[i] = !length ? 0 : model.has(ngrams[i * stride]) ? 1 + ngrams[i * stride] : -1;
     for (int position = 1; position < length; ++position) {
       int64 at[kBatch], sizes[kBatch];
       int searching[kBatch], num_searching = 0;
@@ -153,7 +156,8 @@ class TrieBuilder : public TrieArrays {
       if (parent % 4096 == 0) interruption_point();
       const int64 end = unsigned(splits[parent + 1]);
       row.clear();
-      for (; begin < end; ++begin) row.push_back({parent, words[begin], scores[begin], has_backoffs ? backoffs[begin] : 0});
+      for (; begin < end; ++begin)
+        row.push_back({parent, words[begin], scores[begin], has_backoffs ? backoffs[begin] : 0});
       sort_and_drop_repeats(row, true);
       for (const Node& node : row) {
         if (has_backoffs) backoffs[kept] = node.backoff;
@@ -211,7 +215,8 @@ class TrieBuilder : public TrieArrays {
     const auto split = [&](int64 node) { return int64(unsigned(splits[node])); };
     std::vector<int64> places;  // [new node] -> the old node that it goes before
     for (const Node& node : fresh)
-      places.push_back(first_where(split(node.parent), split(node.parent + 1), [&](int64 i) { return words[i] > node.word; }));
+      places.push_back(
+          first_where(split(node.parent), split(node.parent + 1), [&](int64 i) { return words[i] > node.word; }));
     for (int64 node = 0, before = 0; node < num_splits; ++node) {
       while (before < count && fresh[before].parent < node) ++before;
       splits[node] = int(split(node) + before);

@@ -1,10 +1,10 @@
 // From lattices with an arc for each frame to lattices with an arc for each word.
 //
 // A word state is a place where some word ends. Each place keeps a list of the word states from which an unfinished
-// word reaches it, with the best way from each; within a spelled word, with that of each of the best few spellings, since
-// another language model may know one of them. Only ways on a path within the beam are ever listed. Where even those
-// are many times the lattice's size, as when a network is unsure of everything, one spelling is kept, and if that is
-// not enough, a place keeps only its best few ways.
+// word reaches it, with the best way from each; within a spelled word, with that of each of the best few spellings,
+// since another language model may know one of them. Only ways on a path within the beam are ever listed. Where even
+// those are many times the lattice's size, as when a network is unsure of everything, one spelling is kept, and if that
+// is not enough, a place keeps only its best few ways.
 #pragma once
 
 #include <cmath>
@@ -223,20 +223,20 @@ class WordLattices {
 
   void keep_best(int begin, int count) {
     if (int(ways_.size()) - begin <= count) return;
-    std::partial_sort(ways_.begin() + begin, ways_.begin() + begin + count, ways_.end(), [](const Way& a, const Way& b) {
-      return a.score != b.score ? a.score > b.score : a.origin < b.origin;
-    });
+    std::partial_sort(
+        ways_.begin() + begin, ways_.begin() + begin + count, ways_.end(),
+        [](const Way& a, const Way& b) { return a.score != b.score ? a.score > b.score : a.origin < b.origin; });
     ways_.resize(begin + count);
   }
 
   // Writes the words that lead to the end, grouped by their sources.
   void write(const Automaton& frames) {
-    std::vector<char> leads_to_end(places_.size()), is_used(ways_.size());
+    std::vector<char> leads_to_end(places_.size());
     std::vector<Word> kept;
     leads_to_end[frames.final_state()] = true;
     for (size_t i = words_.size(); i-- > 0;) {
       if (!leads_to_end[words_[i].dest]) continue;
-      leads_to_end[ways_[words_[i].way].origin] = is_used[words_[i].way] = true;
+      leads_to_end[ways_[words_[i].way].origin] = true;
       kept.push_back(words_[i]);
     }
     std::vector<int> numbers(places_.size());
@@ -248,10 +248,11 @@ class WordLattices {
     }
     const auto source_of = [&](const Word& word) { return numbers[ways_[word.way].origin]; };
     std::reverse(kept.begin(), kept.end());
-    std::stable_sort(kept.begin(), kept.end(), [&](const Word& a, const Word& b) { return source_of(a) < source_of(b); });
-    const std::vector<Sums> sums = add_up(frames, is_used);
+    std::stable_sort(kept.begin(), kept.end(),
+                     [&](const Word& a, const Word& b) { return source_of(a) < source_of(b); });
+    const std::vector<Sums> sums = add_up(frames, kept);
     for (size_t i = 0; i < kept.size(); ++i) {
-      const Sums& sum = sums[kept[i].way];
+      const Sums& sum = sums[i];
       const int label = links_[ways_[kept[i].way].link].output;
       out.add_arc(numbers[kept[i].dest], label);
       scores.push(sum.score);
@@ -262,15 +263,22 @@ class WordLattices {
     }
   }
 
-  // The sums of the ways that are used, and of those that lead to them, whose frames join the tree.
-  std::vector<Sums> add_up(const Automaton& frames, std::vector<char>& is_used) {
+  // The sums of each word's way, whose frames join the tree. Ways are many, so a sum is kept only until its last use.
+  std::vector<Sums> add_up(const Automaton& frames, const std::vector<Word>& words) {
+    std::vector<int> uses(ways_.size()), slots(ways_.size()), free_slots;  // [way]
+    for (const Word& word : words) ++uses[word.way];
     for (size_t way = ways_.size(); way-- > 0;)
-      if (is_used[way] && ways_[way].previous >= 0) is_used[ways_[way].previous] = true;
-    std::vector<Sums> sums(ways_.size());
+      if (uses[way] && ways_[way].previous >= 0) ++uses[ways_[way].previous];
+    std::vector<Sums> sums(1);  // Slot 0 is for the ways that begin a word.
     for (size_t way = 0; way < ways_.size(); ++way) {
-      if (!is_used[way] || ways_[way].previous < 0) continue;
+      const int previous = ways_[way].previous;
+      if (!uses[way] || previous < 0) continue;
+      if (--uses[previous] == 0 && slots[previous]) free_slots.push_back(slots[previous]);
+      if (free_slots.empty()) free_slots.push_back(int(sums.size())), sums.emplace_back();
+      slots[way] = free_slots.back();
+      free_slots.pop_back();
       const Link& link = links_[ways_[way].link];
-      Sums& sum = sums[way] = sums[ways_[way].previous];
+      Sums& sum = sums[slots[way]] = sums[slots[previous]];
       if (link.output >= rules_.first_piece) sum.spelling = extended(sum.spelling, link.output - rules_.first_piece);
       if (link.arc < 0) continue;
       sum.score += link.score, sum.am += columns_.am_scores[link.arc];
@@ -280,7 +288,10 @@ class WordLattices {
       node_arcs.push(link.arc);
       node_steps.push(places_[link.source].steps);
     }
-    return sums;
+    std::vector<Sums> totals;
+    totals.reserve(words.size());
+    for (const Word& word : words) totals.push_back(sums[slots[word.way]]);
+    return totals;
   }
 
   int extended(int spelling, int token) {
