@@ -30,6 +30,10 @@ def matrices(x):
     return ragged.from_tensors([x[:6].view(2, 3), x[6:].view(3, 2)])
 
 
+def attended(x):
+    return torch.nn.functional.scaled_dot_product_attention(x, x, x).values
+
+
 def searched(x):
     table = x.view(4, 3)
     return fsa.transducer_search(lambda t, _, contexts: table[t + contexts[:, -1] % 2], [3], 3).get_tot_scores()
@@ -58,6 +62,7 @@ TRUE = {
 }
 REFUSED = {
     "prod": lambda x: rows(x).prod(),
+    "short attention": lambda x: attended(ragged.from_row_lengths(x.repeat(8).view(6, 16), [1, 2, 3])),
     "swoosh": fsa.swoosh_l,
     "marginals": lambda x: fsa.dense_marginals(scored(CYCLIC, x), frames(x)).values,
     "dense entropy": lambda x: fsa.dense_entropy(scored(CYCLIC, x), frames(x)),
@@ -91,6 +96,7 @@ def test_the_rest_raise(name):
 
 def test_no_autograd_function_is_left_out(monkeypatch):
     ours = {each for each in Function.__subclasses__() if each.__module__.partition(".")[0] in ("fsa", "ragged")}
+    ours = {each for each in ours if each.__module__ != "ragged.operators"}  # Their backward passes are operators too.
     applied, apply = set(), Function.apply.__func__
     monkeypatch.setattr(Function, "apply", classmethod(lambda kind, *args: applied.add(kind) or apply(kind, *args)))
     for function in TRUE.values():

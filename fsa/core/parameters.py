@@ -10,6 +10,19 @@ from ragged.indexes import gather
 from ragged.ops.move import move
 
 
+class _Follow(torch.autograd.Function):
+    """`move`, with a backward pass that saves nothing, and so can run any number of times."""
+
+    @staticmethod
+    def forward(ctx: Any, parameter: Tensor, arc_map: Tensor) -> Tensor:
+        ctx.maps = arc_map.argsort()[len(arc_map) - len(parameter) :].int(), arc_map
+        return gather(parameter.detach(), arc_map)
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, None]:
+        return move(grad, *ctx.maps), None
+
+
 class _Link:
     def __init__(self, parameter: Tensor, arc_map: Tensor) -> None:
         self.parameter, self.arc_map = parameter, arc_map
@@ -17,8 +30,7 @@ class _Link:
 
     def _derive(self) -> None:
         with torch.inference_mode(False), torch.enable_grad():
-            places = self.arc_map.argsort()[len(self.arc_map) - len(self.parameter) :].int()
-            self.value = move(self.parameter, self.arc_map, places)  # Its backward pass can run any number of times.
+            self.value: Tensor = _Follow.apply(self.parameter, self.arc_map)
         self.version = self.value._version
 
     def current(self) -> Tensor:
