@@ -29,7 +29,7 @@ EXEMPTIONS = [
     # Anything may be an attribute or a symbol. The errors name the attribute, or the file.
     (r"^Fsa\(|tokens.add", "^(aux_labels|symbol), an object"),
     (r"__setattr__", r"^name|^value.*Error\(.(scores|labels)"),
-    (r"^compile_hlg|^Decoder|^(compile|read)_grammar", "FileNotFoundError"),
+    (r"^compile_hlg|^Decoder|^(compile|read)_grammar|^transducer_search", "FileNotFoundError"),
     (r"^expected_cost", "^costs, -inf: a NaN gradient"),  # The result is not finite either.
     (r"^tokens.add", "unhashable|belongs to"),
     # Errors that do not yet name the argument.

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 import os
 from collections.abc import Iterable, Mapping, Sequence
 from functools import cached_property
@@ -142,10 +141,9 @@ class Decoder:
         """
         return Decoder(compile_grammar(grammar, tokens, lexicon, blank=blank), **options)
 
-    @classmethod
+    @staticmethod
     @eager
     def from_lm(
-        cls,
         lm: NgramModel | FilePath,
         tokens: Tokens | None = None,
         lexicon: Lexicon | FilePath | None = None,
@@ -191,7 +189,7 @@ class Decoder:
         if beam is None:  # The model's scores must fit in it.
             beam = (LM_BEAM if is_open else CLOSED_LM_BEAM) * max(lm_scale / _MOST_SCALE_FOR_BEAM, 1)
         tree = lexicon_tree(lm, by_token, lexicon, is_open, costs, classes or {})
-        decoder = cls.__new__(cls)
+        decoder = Decoder.__new__(Decoder)
         decoder._beams = _checked_beams(beam, lattice_beam, min_active, max_active)
         decoder._vocabulary, decoder._lm_scale = tree.graph.vocabulary, lm_scale
         decoder._word_bonus = word_bonus
@@ -298,8 +296,10 @@ class Decoder:
 
 
 def _check_weights(lm_scale: float, word_bonus: float) -> None:
-    if not (0 <= lm_scale < math.inf and math.isfinite(word_bonus)):
-        raise ValueError(f"lm_scale must be a number from 0 up and word_bonus finite, not {lm_scale} and {word_bonus}")
+    largest = torch.finfo(torch.float32).max
+    if not (0 <= lm_scale <= largest and abs(word_bonus) <= largest):
+        found = f"not {lm_scale} and {word_bonus}"
+        raise ValueError(f"lm_scale must be a number from 0 up and word_bonus finite, both in float32, {found}")
 
 
 def _checked_beams(beam: float, lattice_beam: float, min_active: int, max_active: int) -> tuple[float, float, int, int]:

@@ -4,7 +4,6 @@ The search's contexts are made as long as the model's histories. A context then 
 search itself needs to know nothing of the model.
 """
 
-import math
 
 import torch
 from torch import Tensor
@@ -21,8 +20,6 @@ class Fusion:
     """The model `lm`, on the search's device. Its tables have an entry for each token, and then one for the end."""
 
     def __init__(self, lm: NgramModel, tokens: Tokens | None, vocab_size: int, scale: float) -> None:
-        if not 0 <= scale < math.inf:
-            raise ValueError(f"lm_scale must be a number from 0 up, not {scale}")
         table = SymbolTable({i: str(i) for i in range(vocab_size)}) if tokens is None else read_tokens(tokens)
         lexicon = Lexicon((), table, blank=0)
         known = {token: word for token, word in _token_words(lm, lexicon).items() if token < vocab_size}

@@ -72,6 +72,8 @@ def transducer_search(
         graph = label_loop(vocab_size - 1, where)
         graph.aux_labels = graph.labels.clone()
     streams = [RnntDecodingStream(each) for each in _one_each(graph, len(num_frames), device)]
+    if not 0 <= lm_scale <= torch.finfo(torch.float32).max:
+        raise ValueError(f"lm_scale must be a number from 0 up, and finite in float32, not {lm_scale}")
     fusion = None
     if lm is not None and streams:
         lm = (lm if isinstance(lm, NgramModel) else load_lm(lm)).to(streams[0].device)
