@@ -28,13 +28,35 @@ struct Arenas {
   Span<int64> used;  // [lane] zero on entry
 };
 
-// Hands out places in a list that the team is filling. A lone worker keeps the count in a register.
-struct Tally {
-  int& shared;
-  int own = 0;
+// What merges the candidates of a step. `SearchScratch` gives the axes.
+struct StepTable {
+  Span<int> candidate_slots;
+  Span<Slot> slots;
+  Span<int> slot_tokens, filled;
+};
 
-  KERNEL int next(int taken = 1) { return atomic_add(Team::size == 1 ? own : shared, taken); }
-  KERNEL int total(Team& team) const { return Team::size == 1 ? own : take(team, shared); }  // A barrier.
+// Where one search works.
+struct SearchMemory {
+  History history;
+  Span<Candidate> candidates;
+  StepTable table;
+};
+
+// On a GPU, a step of up to `kRoom` candidates has its table here, where atomics are several times as fast.
+struct SearchShared {
+  static constexpr int kRoom = Team::size == 1 ? 1 : 4 * Team::size;
+
+  Slot slots[2 * kRoom];  // Empty between steps.
+  int candidate_slots[kRoom], slot_tokens[2 * kRoom], filled[kRoom];
+  int leader;  // kMaxInt between steps.
+  Histogram histogram;
+
+  // A barrier.
+  KERNEL void prepare(Team& team) {
+    EACH(i, 2 * kRoom) slots[i] = {kFreeKey, -infinity()};
+    if (team.rank == 0) leader = kMaxInt;
+    Tally::prepare(team);
+  }
 };
 
 // How far to go.
@@ -48,34 +70,30 @@ template <class Space>
 class Search {
  public:
   KERNEL Search(Team& team, SearchShared& shared, const Utterances& batch, const Space& space, int utterance,
-                const Beams& beams, int goal, const History& history, const SearchScratch& scratch,
-                const Progress& progress)
+                const Beams& beams, int goal, const SearchMemory& memory, const Progress& progress)
       : progress(progress), team_(team), shared_(shared), batch_(batch), space_(space), utterance_(utterance),
-        rules_{beams, space.closing(beams)}, goal_(goal), history_(history),
-        candidates_(scratch.candidates.row(team.lane, scratch.room)),
-        candidate_slots_(scratch.candidate_slots.row(team.lane, scratch.room)),
-        slots_(scratch.slots.row(team.lane, 2 * scratch.room)),
-        slot_tokens_(scratch.slot_tokens.row(team.lane, 2 * scratch.room)),
-        filled_(scratch.filled.row(team.lane, scratch.room)) {}
+        rules_{beams, space.closing(beams)}, goal_(goal), history_(memory.history),
+        candidates_(memory.candidates), large_table_(memory.table) {}
 
   Progress progress;  // Every worker keeps the same copy.
 
   KERNEL int run() {
     if (space_.num_states() == 0) return kNoPath;
-    if (team_.rank == 0) {
-      shared_.counter = 0;
-      shared_.leader = kMaxInt;
-      if (progress.step == 0) {
-        history_.tokens[0] = {space_.start(history_), 0.0f};
-        history_.token_splits[0] = history_.link_splits[0] = 0;
-        history_.token_splits[1] = 1;
-      }
+    if (team_.rank == 0 && progress.step == 0) {
+      history_.tokens[0] = {space_.start(history_), 0.0f};
+      history_.token_splits[0] = history_.link_splits[0] = 0;
+      history_.token_splits[1] = 1;
     }
     if (progress.step == 0) progress.num_tokens = 1;
-    team_.sync();
+    shared_.prepare(team_);
     const int steps_left_over = goal_ == kEnd ? 0 : goal_ == kPeek ? 1 : 1 + SearchRules::kClosingFrames;
-    while (progress.step < batch_.num_steps(utterance_) - steps_left_over) {
+    const int end = batch_.num_steps(utterance_) - steps_left_over;
+    for (int checked = progress.step; progress.step < end;) {
       interruption_point();
+      if (progress.step == checked) {
+        checked += smaller(end - checked, int(kCheckEvery));
+        if (batch_.steps(utterance_, {progress.step, checked}).spoiled(team_)) return kBadLogProb;
+      }
       const int outcome = advance();
       if (outcome != kUnfinished) return outcome;
       if (progress.step - progress.pruned_step >= kPruneEvery) prune(progress.pruned_step - kPruneEvery);
@@ -93,7 +111,8 @@ class Search {
   }
 
  private:
-  static constexpr int kPruneEvery = 20, kSlotsPerCandidate = 4, kLargeGraph = 10000, kSteadySteps = 5;
+  static constexpr int kPruneEvery = 20, kCheckEvery = 16;  // Steps.
+  static constexpr int kSlotsPerCandidate = 4, kLargeGraph = 10000, kSteadySteps = 5;
   static constexpr float kDepthMargin = 1.0f;
 
   // What a step keeps: arcs of at least `score`, and states of more, or of as much up to `last_state`.
@@ -104,6 +123,7 @@ class Search {
 
   KERNEL void prune(int first) {
     if (goal_ == kPeek) return;
+    team_.sync();  // The last split is written.
     history_.prune(team_, larger(first, 0), progress.step, float(rules_.beams.output_beam));
     progress.pruned_step = progress.step;
     progress.num_tokens = history_.token_splits[progress.step + 1];
@@ -113,7 +133,6 @@ class Search {
   // Takes one step, or says why not and leaves the history fit to resume from.
   KERNEL int advance() {
     const Step step = batch_.step(utterance_, progress.step);
-    if (step.spoiled(team_)) return kBadLogProb;
     const int frames_left = goal_ == kPeek ? kMaxInt : batch_.num_steps(utterance_) - 1 - progress.step;
     const bool last = frames_left == 0;
     Limits limits = rules_.limits(progress.steering, frames_left, false);
@@ -166,8 +185,8 @@ class Search {
     const Span<const Token> tokens{&history_.tokens[layer.begin], layer.size()};
     const Span<int> places = history_.places_in(layer);
     const Frontier frontier{tokens, {places.data, places.size()}, progress.steering.leader};
-    best_ = space_.expand(team_, shared_, step, frontier, reach);
-    num_candidates_ = take(team_, shared_.counter);
+    const Listed listed = space_.expand(team_, shared_.histogram, step, frontier, reach);
+    num_candidates_ = listed.count, best_ = listed.best;
   }
 
   // Joins every token to the final state.
@@ -177,66 +196,80 @@ class Search {
     num_candidates_ = layer.size();
     EACH_IN(team_, i, 0, smaller<int64>(layer.size(), candidates_.size())) {
       const Token token = history_.tokens[layer.begin + i];
-      candidates_[i] = {int(i), token.state - space_.num_states(), token.score, 0};
+      candidates_[i] = {int(i), token.state - space_.num_states(), token.score, space_.final_state()};
     }
     team_.sync();
+  }
+
+  KERNEL bool is_step_small() const { return Team::size > 1 && num_candidates_ <= SearchShared::kRoom; }
+
+  KERNEL StepTable step_table() const {
+    constexpr int kRoom = SearchShared::kRoom;
+    if (is_step_small())
+      return {{shared_.candidate_slots, kRoom}, {shared_.slots, 2 * kRoom}, {shared_.slot_tokens, 2 * kRoom},
+              {shared_.filled, kRoom}};
+    return large_table_;
   }
 
   // Finds the best score of each destination among the candidates of at least `floor`.
   KERNEL void merge(float floor) {
+    const StepTable own = step_table();
     // The table is sized for this step, to stay in cache, and at most half full: a claim never fails.
-    const int64 size = smaller<int64>(int64(kSlotsPerCandidate) * num_candidates_, slots_.size());
+    const int64 size = smaller<int64>(int64(kSlotsPerCandidate) * num_candidates_, own.slots.size());
     table_bits_ = table_bits(smaller<int64>(size, space_.num_states()));
-    if (const int64 num_slots = 1ll << table_bits_; num_ready_slots_ < num_slots) {
-      EACH_IN(team_, i, num_ready_slots_, num_slots) slots_[i] = {kFreeKey, -infinity()};
-      num_ready_slots_ = num_slots;
+    if (!is_step_small() && ready_bits_ < table_bits_) {
+      EACH_IN(team_, i, ready_bits_ ? 1ll << ready_bits_ : 0, 1ll << table_bits_)
+        own.slots[i] = {kFreeKey, -infinity()};
+      ready_bits_ = table_bits_;
       team_.sync();
     }
-    space_.find_dests(team_, num_candidates_);
-    const Table<Slot> table{slots_, table_bits_};
-    const unsigned multiplier = hash_multiplier();
-    Tally filled{shared_.counter};
+    const Table<Slot> table{own.slots, table_bits_};
+    const unsigned multiplier = hash_multiplier(table);
+    Tally filled(team_);
     EACH_IN(team_, i, 0, num_candidates_) {
       const float score = candidates_[i].score;
+      const unsigned hash = unsigned(candidates_[i].dest) * multiplier;
       if (score < floor) continue;
-      const auto claim = space_.claim(table, int(i), unsigned(candidates_[i].dest) * multiplier);
-      atomic_max(slots_[claim.slot].score, score);
-      candidate_slots_[i] = claim.slot;
+      const auto claim = space_.claim(table, int(i), hash);
+      atomic_max(own.slots[claim.slot].score, score);
+      own.candidate_slots[i] = claim.slot;
       // A lone worker writes in any case, and counts only what is new: a branch would often be mispredicted.
-      if (Team::size == 1 || claim.is_new) filled_[filled.next(claim.is_new)] = claim.slot;
+      if (Team::size == 1 || claim.is_new) own.filled[filled.next(claim.is_new)] = claim.slot;
     }
-    num_filled_ = filled.total(team_);
+    num_filled_ = filled.total();
   }
 
   // A state's hash is the state times this. A table with a slot for every state needs no scattering.
-  KERNEL unsigned hash_multiplier() const {
-    const bool holds_all = (1ll << table_bits_) >= space_.num_states();
-    return holds_all ? Table<Slot>{slots_, table_bits_}.in_order(1) : scattered(1);
+  KERNEL unsigned hash_multiplier(const Table<Slot>& table) const {
+    return (1ll << table.bits) >= space_.num_states() ? table.in_order(1) : scattered(1);
   }
 
   KERNEL bool is_best(int state) const {
-    const Table<Slot> table{slots_, table_bits_};
+    const Table<Slot> table{step_table().slots, table_bits_};
     const auto matches = [&](int key) { return space_.state_of(key) == state; };
-    const int slot = table.find(unsigned(state) * hash_multiplier(), matches);
-    return slot >= 0 && slots_[slot].score == best_;
+    const int slot = table.find(unsigned(state) * hash_multiplier(table), matches);
+    return slot >= 0 && table.slots[slot].score == best_;
   }
 
+  // No barrier follows: listing the next candidates has one.
   KERNEL void empty_table() {
-    EACH_IN(team_, i, 0, num_filled_) slots_[filled_[i]] = {kFreeKey, -infinity()};
-    team_.sync();
+    const StepTable own = step_table();
+    EACH_IN(team_, i, 0, num_filled_) own.slots[own.filled[i]] = {kFreeKey, -infinity()};
   }
 
   // How many states have at least this score. A barrier.
   KERNEL int count_from(float floor) {
+    const StepTable own = step_table();
     int count = 0;
-    EACH_IN(team_, i, 0, num_filled_) count += slots_[filled_[i]].score >= floor;
+    EACH_IN(team_, i, 0, num_filled_) count += own.slots[own.filled[i]].score >= floor;
     return team_.reduce(count, Plus());
   }
 
   // The cut that keeps exactly the `count` best states, ties going to the lower. A barrier.
   KERNEL Cut cut_at_rank(int count) {
+    const StepTable own = step_table();
     const auto rank_key = [&](int64 i) {
-      const Slot& slot = slots_[filled_[i]];
+      const Slot& slot = own.slots[own.filled[i]];
       return uint64(ordered_bits(slot.score)) << 32 | ~unsigned(space_.state_of(slot.key));
     };
     const uint64 key = select_largest(team_, shared_.histogram, num_filled_, count, rank_key);
@@ -262,34 +295,35 @@ class Search {
     const int t = progress.step, first_source = history_.token_splits[t];
     const float output_beam = float(rules_.beams.output_beam), best = best_;
     const int first_token = progress.num_tokens, first_link = progress.num_links;
-    Tally tokens{shared_.counter}, links{shared_.counter};
+    const StepTable own = step_table();
+    Tally tokens(team_), links(team_);
     EACH_IN(team_, i, 0, num_filled_) {
-      const int at = filled_[i];
-      const Slot slot = slots_[at];
+      const int at = own.filled[i];
+      const Slot slot = own.slots[at];
       const int state = space_.state_of(slot.key);
       if (slot.score <= cut.score && (slot.score < cut.score || state > cut.last_state)) {
-        slot_tokens_[at] = -1;
+        own.slot_tokens[at] = -1;
         continue;
       }
       const int token = first_token + tokens.next();
       history_.tokens[token] = {state, slot.score - best};
       space_.keep(history_, token, slot.key);
-      slot_tokens_[at] = token;
+      own.slot_tokens[at] = token;
       if (slot.score == best) atomic_min(shared_.leader, state);
     }
-    progress.num_tokens += tokens.total(team_);
+    progress.num_tokens += tokens.total();
+    if (team_.rank == 0) history_.token_splits[t + 2] = progress.num_tokens;
     const int leader = shared_.leader;
     EACH_IN(team_, i, 0, num_candidates_) {
       const Candidate& candidate = candidates_[i];
       if (candidate.score < cut.score) continue;  // As are all that were not merged.
-      const int at = candidate_slots_[i], dest = slot_tokens_[at];
-      const float gap = slots_[at].score - candidate.score;
+      const int at = own.candidate_slots[i], dest = own.slot_tokens[at];
+      const float gap = own.slots[at].score - candidate.score;
       if (dest < 0 || gap > output_beam) continue;
       history_.links[first_link + links.next()] = {first_source + candidate.source, dest, candidate.arc, gap};
     }
-    progress.num_links += links.total(team_);
+    progress.num_links += links.total();
     if (team_.rank == 0) {
-      history_.token_splits[t + 2] = progress.num_tokens;
       history_.link_splits[t + 1] = progress.num_links;
       shared_.leader = kMaxInt;
     }
@@ -305,14 +339,12 @@ class Search {
   const int utterance_;
   const SearchRules rules_;
   const int goal_;
-  const History history_;
-  const Span<Candidate> candidates_;
-  const Span<int> candidate_slots_;
-  const Span<Slot> slots_;
-  const Span<int> slot_tokens_, filled_;
+  const History& history_;
+  const Span<Candidate>& candidates_;
+  const StepTable& large_table_;
   float best_;
   int num_candidates_, num_filled_, table_bits_;
-  int64 num_ready_slots_ = 0;  // These are empty between steps; the rest have never been written.
+  int ready_bits_ = 0;  // A table of this size in the scratch is empty between steps. The rest has never been written.
 };
 
 // The searches of a batch.
@@ -338,9 +370,14 @@ struct Searches {
       const bool fits = progress.size() + arenas.least_free <= arena + arenas.room - begin;
       if (fits) {
         if (begin != old_begin) histories.pool.copy(team, progress, old_begin, histories.pool, begin);
-        auto space = space_of(utterance, scratch.candidates.row(team.lane, scratch.room));
-        Search<decltype(space)> search(team, shared, batch, space, utterance, beams, goal,
-                                       histories.within(batch, utterance, begin, end), scratch, progress);
+        const int64 lane = team.lane, room = scratch.room;
+        const StepTable table{scratch.candidate_slots.row(lane, room), scratch.slots.row(lane, 2 * room),
+                              scratch.slot_tokens.row(lane, 2 * room), scratch.filled.row(lane, room)};
+        const SearchMemory memory{histories.within(batch, utterance, begin, end), scratch.candidates.row(lane, room),
+                                  table};
+        auto space = space_of(utterance, memory.candidates);
+        Search<decltype(space)> search(team, shared, batch, space, utterance, beams, goal, parked(team, memory),
+                                       progress);
         const int outcome = search.run();
         progress = search.progress;
         progress.outcome = outcome;

@@ -44,6 +44,12 @@ struct Utterances {
     if (t + 1 == num_steps(utterance)) return {log_probs.slice(0, 0), 0.0f};
     return {log_probs.row(int64(first_rows[utterance]) + t, num_classes), -infinity()};
   }
+  // The frames of several steps as one, only to see whether they are spoiled.
+  KERNEL Step steps(int utterance, Range own) const {
+    if (own.begin + 1 == num_steps(utterance)) return step(utterance, own.begin);
+    const int64 first = first_rows[utterance], end = first + smaller(own.end, num_steps(utterance) - 1);
+    return {log_probs.slice((first + own.begin) * num_classes, end * num_classes), 0.0f};
+  }
   // An utterance's part of an array with `extra` more entries for each utterance than it has steps.
   template <class T>
   KERNEL Span<T> own(Span<T> array, int utterance, int extra) const {

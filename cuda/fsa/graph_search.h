@@ -21,46 +21,81 @@ struct Expansion {
   Span<Candidate> candidates;
   float reach;
 
-  // Counts them in the shared `count`, and returns the best score, or NaN if any is. A barrier.
-  KERNEL float run(Team& team, int& count) const {
-    // The arcs of a best token give a cut-off before the rest are looked at.
-    int leader = 0;
-    EACH(i, tokens.size()) {
-      if (tokens[i].score < 0) continue;
-      leader = int(i);
-      break;
+  // A barrier.
+  KERNEL Listed run(Team& team) const {
+    if constexpr (Team::size == 1) {
+      const Listed listed = alone(team);
+      // A loop of its own, so that many of these loads are in flight at once.
+      if (listed.count <= candidates.size()) EACH(i, listed.count) candidates[i].dest = dests[candidates[i].arc];
+      return listed;
+    } else {
+      return together(team);
     }
-    const Range leading = graph.arcs(tokens[team.reduce(leader, Max())].state);
-    float best = -infinity();
-    EACH_IN(team, arc, leading.begin, leading.end) best = larger(best, 0.0f + float(scores[arc]) + step[labels[arc]]);
-    best = team.reduce(best, Max());
-#ifdef FSA_X86_HOST
-    if constexpr (sizeof(Score) == sizeof(float)) {
-      if (vector_bits() == 512 && step.row.size())
-        return step.row.size() <= 32 ? wide<true>(best, count) : wide<false>(best, count);
-    }
-#endif
-    struct Source { int begin, end, token; float score; };
-    each_arc(
-        team, int(tokens.size()),
-        [&](int i) {
-          if (Team::size == 1) fetch_ahead(i);  // A GPU hides the wait with other warps.
-          const Range arcs = graph.arcs(tokens[i].state);
-          return Source{arcs.begin, arcs.end, i, tokens[i].score};
-        },
-        [&](Source from, int arc) {
-          const float score = from.score + float(scores[arc]) + step[labels[arc]];
-          if (score < cutoff(best)) return;
-          best = Max()(best, score);
-          prefetch(dests.data + arc);
-          const int position = atomic_add(count, 1);
-          if (position < candidates.size()) candidates[position] = {from.token, arc, score, 0};
-        });
-    return team.reduce(best, Max());
   }
 
  private:
   static constexpr int kLookAhead = 12;  // Tokens.
+
+  struct Source { int begin, end, token; float score; };
+
+  KERNEL Source source(int token) const {
+    const Range arcs = graph.arcs(tokens[token].state);
+    return {arcs.begin, arcs.end, token, tokens[token].score};
+  }
+  KERNEL float arrival(const Source& from, int arc) const {
+    return from.score + float(scores[arc]) + step[labels[arc]];
+  }
+
+  // The team scores a round of arcs, and lists those that are within reach of the best so far.
+  KERNEL Listed together(Team& team) const {
+    constexpr int kHand = 4;
+    Tally tally(team);
+    float best = -infinity();
+    const auto open = [&](int token) { return source(token); };
+    deal_arcs<kHand, unsigned>(team, int(tokens.size()), open, [&](const auto& hand) {
+      Candidate own[kHand];
+      for (int k = 0; k < kHand; ++k) {
+        const int arc = hand[k].arc;
+        own[k] = {hand[k].source.token, arc, arrival(hand[k].source, arc), dests[arc]};
+        best = Max()(best, own[k].score);
+      }
+      best = team.reduce(best, Max());
+      const auto passes = [&](int k) { return hand[k].is_own & !(own[k].score < cutoff(best)); };
+      int count = 0;
+      for (int k = 0; k < kHand; ++k) count += passes(k);
+      if (count == 0) return;
+      int position = tally.next(count);
+      if (position + int64(count) > candidates.size()) return;
+      for (int k = 0; k < kHand; ++k)
+        if (passes(k)) candidates[position++] = own[k];
+    });
+    return {tally.total(), best};
+  }
+
+  // For a lone worker. The arcs of a best token give a cut-off before the rest are looked at.
+  KERNEL Listed alone(Team& team) const {
+    int leader = 0;
+    while (leader + 1 < tokens.size() && tokens[leader].score < 0) ++leader;
+    const Source leading = source(leader);
+    float best = -infinity();
+    for (int arc = leading.begin; arc < leading.end; ++arc) best = larger(best, arrival(leading, arc));
+#ifdef FSA_X86_HOST
+    if constexpr (sizeof(Score) == sizeof(float)) {
+      if (vector_bits() == 512 && step.row.size()) return step.row.size() <= 32 ? wide<true>(best) : wide<false>(best);
+    }
+#endif
+    int count = 0;
+    const auto open = [&](int token) { return fetch_ahead(token), source(token); };
+    each_arc(team, int(tokens.size()), open, [&](Source from, int arc) {
+      const float score = arrival(from, arc);
+      if (score < cutoff(best)) return;
+      best = Max()(best, score);
+      prefetch(dests.data + arc);
+      if (count < candidates.size()) candidates[count] = {from.token, arc, score, 0};
+      ++count;
+    });
+    return {count, best};
+  }
 
   KERNEL float cutoff(float best) const { return larger(kLowestFloat, best - reach); }
 
@@ -77,7 +112,7 @@ struct Expansion {
   // With `kFewClasses` the frame is in two registers. The last step, with its label -1, does not come here.
   template <bool kFewClasses>
   __attribute__((target("avx512f,avx512dq,avx512bw,avx512vl,bmi2"), flatten, noinline))
-  float wide(float best, int& count) const {
+  Listed wide(float best) const {
     constexpr int kBlock = 128;
     const Expansion self = *this;  // A copy, which no store can alias.
     const __m512i lanes = _mm512_setr_epi32(0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15);
@@ -124,8 +159,7 @@ struct Expansion {
       }
     }
     flush();
-    count = int(total);
-    return best;
+    return {int(total), best};
   }
 #endif
 };
@@ -141,15 +175,10 @@ struct GraphSpace {
   KERNEL int num_states() const { return graph.num_states(); }
   KERNEL Closing closing(const Beams&) const { return {1000, infinity()}; }
   KERNEL int start(const History&) const { return 0; }
+  KERNEL int final_state() const { return graph.final_state(); }
 
-  KERNEL float expand(Team& team, SearchShared& shared, const Step& step, const Frontier& layer, float reach) const {
-    const Expansion<Score> expansion{graph, labels, dests, scores, step, layer.tokens, candidates, reach};
-    return expansion.run(team, shared.counter);
-  }
-
-  // A loop of its own, so that many of these loads are in flight at once.
-  KERNEL void find_dests(Team& team, int count) const {
-    EACH(i, count) candidates[i].dest = candidates[i].arc < 0 ? graph.final_state() : dests[candidates[i].arc];
+  KERNEL Listed expand(Team& team, Histogram&, const Step& step, const Frontier& layer, float reach) const {
+    return Expansion<Score>{graph, labels, dests, scores, step, layer.tokens, candidates, reach}.run(team);
   }
 
   KERNEL auto claim(const Table<Slot>& table, int candidate, unsigned hash) const {

@@ -4,6 +4,7 @@
 
 #include "fsa/frames.h"
 #include "fsa/search_limits.h"
+#include "team/tally.h"
 
 namespace fsa {
 
@@ -65,63 +66,55 @@ struct History {
   // layer may yet win, so each has slack 0; nothing that the final pruning would keep is lost, and
   // when this runs does not change the lattice. The tokens of layer `first` stay where they are.
   KERNEL void prune(Team& team, int first, int last, float beam) const {
-    int link_end = link_splits[first];
-    team.sync();  // Every worker has read that split.
-    sift_links(team, first, last, beam);
-    Range old_tokens = layer(first), old_links{0, link_splits[first]};
-    EACH_IN(team, i, old_tokens.begin, old_tokens.end) tokens[i].moved_to = int(i);
-    int token_end = old_tokens.end;
-    for (int t = first; t < last; ++t) {
-      old_tokens = {old_tokens.end, token_splits[t + 2]};
-      old_links = {old_links.end, link_splits[t + 1]};
-      const int link_begin = link_end;
-      if (place_size) pack_places(team, old_tokens, token_end);
-      token_end = pack<Token>(
-          team, old_tokens, token_end,
-          [&](int i, Token& token) {
-            token = tokens[i];
-            return token.slack_bits != kDead;
-          },
-          [&](int i, Token token, int position) {
-            tokens[position].state = token.state;
-            tokens[position].score = token.score;
-            tokens[i].moved_to = position;
-          });
-      if (notes.size()) {
-        pack<Note>(
-            team, old_links, link_end,
-            [&](int i, Note& note) {
-              note = notes[i];
-              return true;
-            },
-            [&](int, Note note, int position) { notes[position] = note; });
-      }
-      link_end = pack<Link>(
-          team, old_links, link_end,
-          [&](int i, Link& link) {
-            link = links[i];
-            return true;
-          },
-          [&](int, Link link, int position) {
-            links[position] = {tokens[link.source].moved_to, tokens[link.dest].moved_to, link.arc, link.gap};
-          });
-      if (team.rank == 0) {
-        token_splits[t + 2] = token_end;
-        link_splits[t] = link_begin;
-      }
-    }
-    if (team.rank == 0 && first < last) link_splits[last] = link_end;
+    if (first == last) return;
+    const int link_begin = link_splits[first], link_end = link_splits[last];
+    const Range movable{token_splits[first + 1], token_splits[last + 1]};
+    const Range kept{sift_links(team, first, last, beam), link_end};
+    if (place_size) pack_places(team, movable);
+    const int token_end = pack_tokens(team, movable);
+    EACH_IN(team, t, first + 2, last + 2) token_splits[t] = t > last ? token_end : tokens[token_splits[t]].moved_to;
+    EACH_IN(team, t, first, last + 1) link_splits[t] -= kept.begin - link_begin;
+    if (notes.size()) move_down(team, notes, kept, link_begin, [](Note note) { return note; });
+    move_down(team, links, kept, link_begin, [&](Link link) {
+      return Link{tokens[link.source].moved_to, tokens[link.dest].moved_to, link.arc, link.gap};
+    });
     team.sync();
   }
 
  private:
   static constexpr int kDead = kMaxInt;
 
+  template <class T, class Changed>
+  static KERNEL void move_down(Team& team, Span<T> items, Range from, int to, Changed changed) {
+    for (int64 base = from.begin; base < from.end; base += Team::size) {
+      const int64 i = base + team.rank;
+      const T item = changed(items[smaller<int64>(i, from.end - 1)]);
+      team.sync();
+      if (i < from.end) items[to + i - from.begin] = item;
+    }
+  }
+
+  // A dead token's `moved_to` is the next live one's, which gives the layers their new splits. Ends with a barrier.
+  KERNEL int pack_tokens(Team& team, Range old) const {
+    int end = old.begin;
+    for (int64 base = old.begin; base < old.end; base += Team::size) {
+      const int64 i = base + team.rank;
+      const Token token = i < old.end ? tokens[i] : Token{0, 0, kDead};
+      int count;
+      const int position = end + team.scan(int(token.slack_bits != kDead), count);
+      if (i < old.end) tokens[i].moved_to = position;
+      if (token.slack_bits != kDead) tokens[position].state = token.state, tokens[position].score = token.score;
+      end += count;
+    }
+    team.sync();
+    return end;
+  }
+
   // The loops have a fixed bound so that a GPU, unrolling them, keeps a place in registers.
-  KERNEL void pack_places(Team& team, Range old_tokens, int position) const {
+  KERNEL void pack_places(Team& team, Range old) const {
     struct Place { int fields[kMostPlaceFields]; };
     pack<Place>(
-        team, old_tokens, position,
+        team, old, old.begin,
         [&](int i, Place& place) {
           if (tokens[i].slack_bits == kDead) return false;
           for (int k = 0; k < kMostPlaceFields && k < place_size; ++k) place.fields[k] = places_in({i, i + 1})[k];
@@ -132,39 +125,39 @@ struct History {
         });
   }
 
-  // Sets each token's slack, and leaves the links that stay packed against the end of the last
-  // step. Few do, so the rest are read only once. Positions count back from that end.
-  KERNEL void sift_links(Team& team, int first, int last, float beam) const {
-    const int top = link_splits[last] - 1;
-    EACH_IN(team, i, token_splits[last], token_splits[last + 1]) tokens[i].slack_bits = 0;
-    const auto slack_of = [&](const Link& link) { return bit_cast<float>(tokens[link.dest].slack_bits) + link.gap; };
-    Range step{0, 0};
-    for (int t = last - 1, kept = 0; t >= first; --t) {
-      step = {step.end, top + 1 - link_splits[t]};
-      EACH_IN(team, i, token_splits[t], token_splits[t + 1]) tokens[i].slack_bits = kDead;  // A NaN.
-      team.sync();  // Also publishes the slacks of layer t + 1.
-      if (notes.size()) {
-        pack<Note>(
-            team, step, kept,
-            [&](int i, Note& note) {
-              note = notes[top - i];
-              return slack_of(links[top - i]) <= beam;
-            },
-            [&](int, Note note, int position) { notes[top - position] = note; });
-      }
-      kept = pack<Link>(
-          team, step, kept,
-          [&](int i, Link& link) {
-            link = links[top - i];
-            return slack_of(link) <= beam;
-          },
-          [&](int, Link link, int position) {
-            atomic_min(tokens[link.source].slack_bits, bit_cast<int>(slack_of(link)));
-            links[top - position] = link;
-          });
-      if (team.rank == 0) link_splits[t] = top + 1 - kept;
-    }
+  // Sets each token's slack, and leaves the links that stay packed against the end of the last step. Few do, so the
+  // rest are read only once. Returns where they begin.
+  KERNEL int sift_links(Team& team, int first, int last, float beam) const {
+    const int last_layer = token_splits[last];
+    EACH_IN(team, i, token_splits[first], token_splits[last + 1])
+      tokens[i].slack_bits = i < last_layer ? kDead : 0, tokens[i].moved_to = int(i);  // kDead is a NaN.
     team.sync();
+    int unread = link_splits[last], kept = unread;  // Both move down.
+    Link ahead = links[larger(unread - 1 - team.rank, 0)];  // Read a round early, so that it has arrived.
+    for (int t = last - 1; t >= first; --t) {
+      // Every step has a link, and so a barrier, which publishes the slacks of its sources.
+      for (const int begin = link_splits[t]; unread > begin; unread = larger(unread - int(Team::size), begin)) {
+        const int i = unread - 1 - team.rank;
+        Tally tally(team);
+        const Link link = ahead;
+        ahead = links[larger(larger(unread - int(Team::size), begin) - 1 - team.rank, 0)];
+        Note note{};
+        int place = -1;
+        if (i >= begin) {
+          if (const float slack = bit_cast<float>(tokens[link.dest].slack_bits) + link.gap; slack <= beam) {
+            atomic_min(tokens[link.source].slack_bits, bit_cast<int>(slack));
+            if (notes.size()) note = notes[i];
+            place = kept - 1 - tally.next();
+          }
+        }
+        kept -= tally.total();
+        if (place < 0) continue;
+        links[place] = link;
+        if (notes.size()) notes[place] = note;
+      }
+      if (team.rank == 0) link_splits[t] = kept;
+    }
+    return kept;
   }
 };
 

@@ -4,10 +4,10 @@
 //   num_states()                  a bound; every state is a number below it
 //   closing(beams)                -> Closing
 //   start(history)                the first state, whose place it writes
-//   expand(team, shared, step, layer, reach)
+//   final_state()
+//   expand(team, histogram, step, layer, reach) -> Listed
 //                                 lists the arcs that arrive within `reach` of the best, and perhaps others, as far as
-//                                 they fit. It counts them in `shared.counter`, and returns the best score. A barrier.
-//   find_dests(team, count)       fills in the candidates' `dest`; each worker may read only those that EACH gives it
+//                                 they fit. A barrier.
 //   claim(table, candidate, hash) the slot of its destination
 //   state_of(key)                 the state that a slot's key stands for
 //   keep(history, token, key)     writes the place of a token that the slot has become
@@ -18,6 +18,7 @@
 #include "fsa/search_history.h"
 #include "team/select.h"
 #include "team/table.h"
+#include "team/tally.h"
 
 namespace fsa {
 
@@ -42,10 +43,9 @@ struct Frontier {
   int leader;  // The lowest of its best states, except in the first layer.
 };
 
-struct SearchShared {
-  int counter;
-  int leader;
-  Histogram histogram;
+struct Listed {
+  int count;  // Of the candidates, those that did not fit included.
+  float best;  // NaN if any score is.
 };
 
 }  // namespace fsa

@@ -76,12 +76,12 @@ struct StepValues {
 
 struct DenseScores {
   StepValues values;
-  Span<const int> labels;  // [arc] as they are now
+  Span<const int> labels;  // [arc] as they are now; or empty if the host has seen that they are the layout's
   double delay_penalty;
 
   // Calls `visit(column, score, label)` for each column of step t, with the label -1 where no frame is read.
   template <class Crew, class Visit>
-  KERNEL void each_column(Crew crew, const DenseBatch& batch, const Layout& graph, const Segment& segment, int t,
+  KERNEL void each_column(const Crew& crew, const DenseBatch& batch, const Layout& graph, const Segment& segment, int t,
                           Visit visit) const {
     if (t >= segment.duration) {
       EACH_IN(crew, column, 0, graph.num_columns)
@@ -100,9 +100,9 @@ struct DenseScores {
     });
   }
 
-  // Whether an arc's label is no longer the one that was laid out. Only the host looks for that beforehand.
+  // Whether an arc's label is no longer the one that was laid out.
   KERNEL bool is_stale(const Layout& graph, int64 arc) const {
-    if constexpr (Team::size == 1) return false;
+    if (labels.size() == 0) return false;
     return labels[graph.first_arc + arc] != label_of(graph.column_keys[graph.node_columns[graph.arc_nodes[arc]]]);
   }
 };

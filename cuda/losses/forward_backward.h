@@ -59,7 +59,7 @@ struct DenseTotals {
       if (work.graph.num_states > 0 && batch.has_room(work.graph)) {
         work.stage = &stage;
         find_room(team, work);
-        solve(team, work);
+        solve(team, parked(team, work));
       } else if (team.rank == 0) {
         for (int slot = 0; slot < kSlots && slot < work.count; ++slot)
           report(work.utterances[slot], Weight::zero(), work.graph.num_states > 0 || !work.segments[slot].is_valid,

@@ -52,8 +52,9 @@ struct FullTotals {
 
   KERNEL void operator()(Team& team) const {
     const FullMatrices<Real> matrix(matrices, width);
-    Layout graph = batch.graph_of(0);
-    graph.num_columns = smaller(graph.num_columns, batch.max_columns);
+    Layout given = batch.graph_of(0);
+    given.num_columns = smaller(given.num_columns, batch.max_columns);
+    const Layout& graph = parked(team, given);
     const int slots = num_with_step(team, 0), num_steps = open(team, 0).segment.duration + 1;
     EACH(i, slots) {
       const Slot slot = open(team, int(i));

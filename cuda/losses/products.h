@@ -15,12 +15,15 @@ struct Ones {
 template <class Number>
 KERNEL Number operator*(const Number& number, Ones) { return number; }
 
-// `use(i, load(i))` for each i below `count`. A GPU's worker asks for several before it waits for any.
+// Wide teams have large graphs, on which keeping many loads in flight is worth its registers.
+constexpr bool kIsWide = Team::size > 256;
+
+// `use(i, load(i))` for each i below `count`. A wide team's worker asks for several before it waits for any.
 template <class Load, class Use>
 KERNEL void each_loaded(Team& team, int count, Load load, Use use) {
-  constexpr int kAtOnce = sizeof(load(0)) > 32 ? 1 : 3;
+  constexpr int kAtOnce = 3;
   int first = team.rank;
-  for (; Team::size > 1 && count - first > Team::size; first += kAtOnce * Team::size) {
+  for (; kIsWide && count - first > Team::size; first += kAtOnce * Team::size) {
     decltype(load(0)) loaded[kAtOnce];
     WHOLLY_UNROLLED for (int j = 0; j < kAtOnce; ++j) loaded[j] = load(smaller(first + j * Team::size, count - 1));
     WHOLLY_UNROLLED for (int j = 0; j < kAtOnce; ++j)
@@ -111,14 +114,14 @@ class Matrix {
   // A worker takes its long rows one at a time, and its short ones several at a time.
   template <class Number, class Factor, class Store>
   KERNEL void sum_own_rows(Team& team, Span<Number> in, Factor factor, Store store) const {
-    constexpr int kTerms = sizeof(Number) > 8 ? 2 : 8, kFew = kTerms / 2, kRows = kTerms > 2 ? 3 : 1;
+    constexpr int kFew = sizeof(Number) > 8 ? 1 : 4, kTerms = kIsWide ? 2 * kFew : kFew, kRows = kIsWide ? 3 : 1;
     const auto length_of = [&](int rank) { return rank < num_rows() ? at_.lengths[rank] : 0; };
     int rank = hubs_ + team.rank, length = length_of(rank);
     for (; rank < num_rows() && (kRows == 1 || length > kFew || num_rows() - rank <= Team::size); rank += Team::size) {
       const int row = at_.rows[rank], next_length = length_of(rank + Team::size);
       Number sum = Number::zero();
       int k = 0;
-      for (; length - k >= kTerms; k += kTerms) sum = with_terms<kTerms, false>(sum, in, rank, k, length);
+      for (; kIsWide && length - k >= kTerms; k += kTerms) sum = with_terms<kTerms, false>(sum, in, rank, k, length);
       const auto own_factor = factor(row);
       for (; k < length; k += kFew) sum = with_terms<kFew, true>(sum, in, rank, k, length);
       store(row, sum.normalized() * own_factor);

@@ -17,6 +17,9 @@ struct Team : Solo {
 };
 
 template <class T>
+KERNEL const T& parked(Team&, const T& value) { return value; }
+
+template <class T>
 KERNEL T atomic_load(const T& target) { return target; }
 
 template <class T>
@@ -42,6 +45,8 @@ KERNEL void atomic_max(T& target, T value) { target = larger(target, value); }
 
 template <class T>
 KERNEL void atomic_min(T& target, T value) { target = smaller(target, value); }
+
+KERNEL uint64 high_product(uint64 a, uint64 b) { return uint64(static_cast<unsigned __int128>(a) * b >> 64); }
 
 KERNEL void prefetch(const void* address) { __builtin_prefetch(address); }
 

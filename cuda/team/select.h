@@ -6,7 +6,8 @@ namespace fsa {
 
 struct Histogram {
   static constexpr int kBits = 8, kBins = 1 << kBits;
-  int counts[kBins];
+  int counts[kBins];  // From the highest bin to the lowest.
+  int chosen, above_chosen, in_chosen;  // A bin, and how many keys there are.
 };
 
 // The `wanted`-th largest of `count` keys, by histograms of one digit after another.
@@ -27,15 +28,24 @@ KERNEL uint64 select_largest(Team& team, Histogram& histogram, int count, int wa
     team.sync();
     EACH(i, count) {
       const uint64 offset = key_of(i) - low;
-      if (offset <= high - low) atomic_add(histogram.counts[offset >> shift], 1);
+      if (offset <= high - low) atomic_add(histogram.counts[Histogram::kBins - 1 - (offset >> shift)], 1);
     }
     team.sync();
-    int bin = Histogram::kBins - 1;
-    for (; histogram.counts[bin] < wanted; --bin) wanted -= histogram.counts[bin];
-    within = histogram.counts[bin];
-    low += uint64(bin) << shift;
+    const Range own = stretch(team, {0, Histogram::kBins});
+    int sum = 0, total;
+    if (Team::size > 1)  // A lone worker has none above its own.
+      for (int i = own.begin; i < own.end; ++i) sum += histogram.counts[i];
+    for (int i = own.begin, above = team.scan(sum, total); i < own.end && above < wanted; ++i) {
+      const int here = histogram.counts[i];
+      if (above + here >= wanted)
+        histogram.chosen = Histogram::kBins - 1 - i, histogram.above_chosen = above, histogram.in_chosen = here;
+      above += here;
+    }
+    team.sync();
+    wanted -= histogram.above_chosen;
+    within = histogram.in_chosen;
+    low += uint64(histogram.chosen) << shift;
     high = low + smaller(high - low, (1ull << shift) - 1);
-    team.sync();  // The next round clears the counts.
   }
   uint64 least = ~0ull;
   EACH(i, count) if (key_of(i) >= low) least = smaller(least, key_of(i));

@@ -5,9 +5,49 @@
 
 namespace fsa {
 
+template <class Source>
+struct DealtArc {
+  Source source;
+  int arc;
+  bool is_own;  // If not, it is a copy of another worker's, which fills up the last round.
+};
+
+// Deals out the arcs in [source.begin, source.end) of `source = open(i)`, i < count, in rounds of `kHand` for each
+// worker, whose loads can then wait together. All call `visit(hand)` at each round, so it may use collectives.
+// `Count` must hold the arcs of as many sources as there are workers, and a round more. No barrier follows.
+template <int kHand, class Count, class Crew, class Open, class Visit>
+KERNEL void deal_arcs(Crew& crew, int count, Open open, Visit visit) {
+  using Source = decltype(open(0));
+  struct Opened {
+    Count arcs_before[Crew::size];
+    Source sources[Crew::size];
+  };
+  SHARED(Opened, opened);
+  for (int64 base = 0; base < count; base += Crew::size) {
+    const Source own = base + crew.rank < count ? open(int(base + crew.rank)) : Source{};
+    Count total;
+    const Count before = crew.scan(Count(own.end - own.begin), total);  // By now the last sources have been read.
+    opened.arcs_before[crew.rank] = before;
+    opened.sources[crew.rank] = own;
+    crew.sync();
+    for (Count first = 0; first < total; first += kHand * Crew::size) {
+      DealtArc<Source> hand[kHand];
+      for (int k = 0; k < kHand; ++k) {
+        const Count wanted = first + (k * Crew::size + crew.rank), position = smaller<Count>(wanted, total - 1);
+        int owner = 0;
+        for (int step = Crew::size / 2; step; step /= 2)
+          owner += opened.arcs_before[owner + step] <= position ? step : 0;
+        const Source source = opened.sources[owner];
+        hand[k] = {source, source.begin + int(position - opened.arcs_before[owner]), wanted < total};
+      }
+      visit(hand);
+    }
+  }
+}
+
 // Calls `visit(source, arc)` for every arc in [source.begin, source.end) of `source = open(i)`,
-// i < count, sharing out arcs rather than states. `open` may be called again for one i, so its
-// result must not depend on the visits. Ends with a barrier.
+// i < count, sharing out arcs rather than states. The result of `open` must not depend on the visits.
+// Ends with a barrier.
 template <class Crew, class Open, class Visit>
 KERNEL void each_arc(Crew& crew, int count, Open open, Visit visit) {
   if constexpr (Crew::size == 1) {
@@ -17,23 +57,10 @@ KERNEL void each_arc(Crew& crew, int count, Open open, Visit visit) {
       for (int arc = source.begin; arc < source.end; ++arc) visit(source, arc);
     }
   } else {
-    int64* const arcs_before = crew.board();  // [worker]
-    for (int64 base = 0; base < count; base += Crew::size) {
-      int64 degree = 0, total;
-      if (base + crew.rank < count) {
-        const auto source = open(int(base + crew.rank));
-        degree = source.end - source.begin;
-      }
-      arcs_before[crew.rank] = crew.scan(degree, total);
-      crew.sync();
-      EACH_IN(crew, position, 0, total) {
-        const int owner = first_where(0, Crew::size, [&](int i) { return arcs_before[i] > position; }) - 1;
-        const auto source = open(int(base + owner));
-        visit(source, int(source.begin + position - arcs_before[owner]));
-      }
-      crew.sync();  // The next round overwrites `arcs_before`.
-    }
-    if (count == 0) crew.sync();
+    deal_arcs<1, int64>(crew, count, open, [&](const auto& hand) {
+      if (hand[0].is_own) visit(hand[0].source, hand[0].arc);
+    });
+    crew.sync();
   }
 }
 

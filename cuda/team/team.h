@@ -7,6 +7,7 @@
 //   reduce(x, op)       op over every worker's x, returned to all; also a barrier
 //   scan(x, total)      the sum of x over lower ranks, and over all in `total`; also a barrier
 //   SHARED(T, name)     one uninitialized T for the team; once in a kernel, and it may be large
+//   parked(team, x)     x, which all workers have, where it takes no registers; a barrier. Once for each type.
 //   interruption_point()  lets Ctrl-C end a long loop; `each_arc`, `each_range` and `take` call it
 //   atomic_*            atomic within the team only, since the host makes them plain operations
 //

@@ -25,6 +25,7 @@ struct LexiconSpace {
   Span<int> classes;  // The likely ones, of which there is room for only the best.
 
   KERNEL int num_states() const { return kMaxInt; }
+  KERNEL int final_state() const { return Walk::kFinal; }
   KERNEL Closing closing(const Beams& beams) const { return {kClosingStates, kLastBeams * float(beams.search_beam)}; }
 
   KERNEL int start(const History& history) const {
@@ -32,19 +33,20 @@ struct LexiconSpace {
     return walk.number(walk.start());
   }
 
-  KERNEL float expand(Team& team, SearchShared& shared, const Step& step, const Frontier& layer, float reach) const {
+  KERNEL Listed expand(Team& team, Histogram& histogram, const Step& step, const Frontier& layer, float reach) const {
     const Utterances& batch = walk.batch;
     const int blank = walk.tree.rules.blank, top_class = best_class(team, step);
     const float leading = leaders_score(team, step, layer, top_class), floor = larger(kLowestFloat, leading - reach);
     const float class_floor = larger(floor, leading - (walk.is_boosted() ? 1 : kClassShare) * reach);
-    const Likely likely = list_classes(team, shared, step, class_floor);
+    const Likely likely = list_classes(team, histogram, step, class_floor);
     const float top_score = step[top_class];
     float best = -infinity();
+    Tally tally(team);
 
     const auto offer = [&](int source, int arc, float score, const Place& dest, bool is_final) {
       if (score < larger(kLowestFloat, best - reach)) return;
       best = Max()(best, score);
-      const int position = atomic_add(shared.counter, 1);
+      const int position = tally.next();
       if (position >= candidates.size()) return;
       candidates[position] = {source, arc, score, is_final ? Walk::kFinal : walk.number(dest)};
       store_state(places, position, dest);
@@ -62,9 +64,11 @@ struct LexiconSpace {
           return Source{-2, walks_arcs ? arcs.size() : likely.count, i, score, arcs, walks_arcs};
         },
         [&](const Source& from, int item) {
-          Place place = load_state<Place>(layer.places, from.token);
+          const auto place_of_source = [&] { return load_state<Place>(layer.places, from.token); };
+          const int last_class = place_of_source().last_class;  // Holding the whole place would spill registers.
           if (item < 0) {
-            if (item == -1 && place.last_class == blank) return;
+            if (item == -1 && last_class == blank) return;
+            Place place = place_of_source();
             if (item == -2) place.last_class = blank;
             const float score = from.score + step[place.last_class];
             if (step[place.last_class] < class_floor || score < floor) return;
@@ -72,20 +76,18 @@ struct LexiconSpace {
           }
           const int token = from.walks_arcs ? batch.labels[from.arcs.begin + item] : classes[item];
           const float acoustic = step[token];
-          if (acoustic < class_floor || from.score + acoustic < floor || token == place.last_class) return;
+          if (acoustic < class_floor || from.score + acoustic < floor || token == last_class) return;
           const int arc = from.arcs.begin + item;
           const Range arcs = from.walks_arcs ? Range{arc, arc + 1} : labelled(from.arcs, token);
           for (int arc = arcs.begin; arc < arcs.end; ++arc) {
             if (from.score + batch.scores[arc] + acoustic < floor) continue;
-            Place dest = place;
+            Place dest = place_of_source();
             const float added = walk.follow(dest, arc).total;
             offer(from.token, arc, from.score + (batch.scores[arc] + added) + acoustic, dest, token < 0);
           }
         });
-    return team.reduce(best, Max());
+    return {tally.total(), team.reduce(best, Max())};
   }
-
-  KERNEL void find_dests(Team&, int) const {}
 
   KERNEL auto claim(const Table<Slot>& table, int candidate, unsigned hash) const {
     const int state = candidates[candidate].dest;
@@ -146,7 +148,7 @@ struct LexiconSpace {
       const Span<const int> splits = walk.batch.graphs.arc_splits;
       const Range arcs = labelled({splits[place.node], splits[place.node + 1]}, top_class);
       for (int arc = arcs.begin; arc < arcs.end; ++arc) {
-        Place dest = place;
+        Place dest = load_state<Place>(layer.places, i);
         best = larger(best, walk.batch.scores[arc] + smaller(walk.follow(dest, arc).total, 0.0f) + step[top_class]);
       }
     }
@@ -154,19 +156,20 @@ struct LexiconSpace {
   }
 
   // Lists the classes, besides the blank, that score at least `floor`. A barrier.
-  KERNEL Likely list_classes(Team& team, SearchShared& shared, const Step& step, float floor) const {
+  KERNEL Likely list_classes(Team& team, Histogram& histogram, const Step& step, float floor) const {
     const auto list = [&](auto is_listed) {
+      Tally tally(team);
       EACH(i, step.row.size()) {
         if (!is_listed(i)) continue;
-        if (const int position = atomic_add(shared.counter, 1); position < classes.size()) classes[position] = int(i);
+        if (const int position = tally.next(); position < classes.size()) classes[position] = int(i);
       }
-      if (step.row.size() == 0 && team.rank == 0) classes[shared.counter++] = -1;
-      return take(team, shared.counter);
+      if (step.row.size() == 0 && team.rank == 0) classes[tally.next()] = -1;
+      return tally.total();
     };
     const int count = list([&](int64 i) { return step.row[i] >= floor && i != walk.tree.rules.blank; });
     if (count <= classes.size()) return {count, true};
     const auto rank = [&](int64 i) { return rank_of(step, i); };
-    const uint64 least = select_largest(team, shared.histogram, int(step.row.size()), int(classes.size()), rank);
+    const uint64 least = select_largest(team, histogram, int(step.row.size()), int(classes.size()), rank);
     return {list([&](int64 i) { return rank(i) >= least; }), false};
   }
 };

@@ -1,4 +1,5 @@
-// A language model, as kernels see it. It is a struct of spans and integers, so that it can be a kernel's argument, with:
+// A language model, as kernels see it. It is a struct of spans and integers, so that it can be a kernel's argument,
+// with:
 //
 //   State                  a history; a plain value, which can be kept in a Span
 //   begin(), empty()       the states after <s> and after nothing
@@ -28,17 +29,24 @@ constexpr float kLargestLog = 1e21f;  // So that no sum along a path overflows.
 
 KERNEL float sound_score(float score) { return score <= kLargestLog ? score : -infinity(); }
 
-// Python holds states as int32 tensors, [state][field].
+// Python holds states as int32 tensors, [state][field]. A GPU would do a memcpy to or from those byte by byte.
+template <class State>
+struct StateFields {
+  static constexpr int kCount = sizeof(State) / sizeof(int);
+  int all[kCount];
+};
+
 template <class State>
 KERNEL State load_state(Span<const int> states, int64 i) {
-  State state;
-  memcpy(&state, states.row(i, sizeof(State) / sizeof(int)).data, sizeof(State));
-  return state;
+  StateFields<State> fields;
+  for (int k = 0; k < fields.kCount; ++k) fields.all[k] = states[i * fields.kCount + k];
+  return bit_cast<State>(fields);
 }
 
 template <class State>
 KERNEL void store_state(Span<int> states, int64 i, const State& state) {
-  memcpy(states.row(i, sizeof(State) / sizeof(int)).data, &state, sizeof(State));
+  const auto fields = bit_cast<StateFields<State>>(state);
+  for (int k = 0; k < fields.kCount; ++k) states[i * fields.kCount + k] = fields.all[k];
 }
 
 }  // namespace fsa

@@ -8,7 +8,7 @@ namespace fsa {
 
 struct NgramHashes {
   Span<const int> cells;  // The unigrams' weights, and then each order's buckets: a 64-bit key, and weights.
-  Span<const int64> tables;  // [order - 2] -> its first cell, and its number of buckets
+  Span<const int64> tables;  // [order - 2] -> its first cell, its buckets, and (2^64 - 1) / buckets, unsigned
   int order;
   int num_words;
   int num_weights;  // A probability, a back-off weight, and perhaps one more. The highest order has only the first.
@@ -47,15 +47,17 @@ struct NgramHashes {
       score = probability(entry), matched = i;
       const bool may_be_longer = i < kMaxOrder - 1 && i < order - 1;
       if (may_be_longer) {
-        next.words[i] = i ? state.words[i - 1] : word, next.backoffs[i] = bit_cast<float>(cells[entry + 1]);
+        next.backoffs[i] = bit_cast<float>(cells[entry + 1]);
         if (cells[entry + 1] != kPredictsNothing) next.length = i + 1;
       }
       const bool ends_longer_ngram = cells[entry] >= 0;
-      entry = may_be_longer && ends_longer_ngram && i < state.length ? find(i, key = extended(key, state.words[i])) : -1;
+      entry =
+          may_be_longer && ends_longer_ngram && i < state.length ? find(i, key = extended(key, state.words[i])) : -1;
     }
     for (int i = 0; i < kMaxOrder - 1; ++i) {
       if (matched <= i && i < state.length) score += state.backoffs[i];
-      if (i >= next.length) next.words[i] = 0, next.backoffs[i] = 0;
+      next.words[i] = i >= next.length ? 0 : i ? state.words[i - 1] : word;
+      if (i >= next.length) next.backoffs[i] = 0;
     }
     return {natural(score), next};
   }
@@ -77,10 +79,12 @@ struct NgramHashes {
 
   // The first cell of a key's weights, or -1.
   KERNEL int64 find(int table, uint64 key) const {
-    const int64 first = tables[2 * table], buckets = tables[2 * table + 1];
+    const int64 first = tables[3 * table], buckets = tables[3 * table + 1];
     const int width = table == order - 2 ? 3 : 2 + num_weights;
-    int64 bucket = key % uint64(buckets);
-    for (int64 left = smaller<int64>(buckets, max_probes); left; --left) {
+    // key % buckets, with no division.
+    int64 bucket = key - high_product(key, tables[3 * table + 2]) * buckets;
+    if (bucket >= buckets) bucket -= buckets;
+    for (int left = int(smaller<int64>(buckets, max_probes)); left; --left) {
       const int64 cell = first + bucket * width;
       const uint64 found = unsigned(cells[cell]) | uint64(unsigned(cells[cell + 1])) << 32;
       if (found == key) return cell + 2;

@@ -82,7 +82,8 @@ class Problem:
 
     def scores(self, output: Tensor, scores: Tensor) -> dict[str, Any]:
         """The kernels' `DenseScores`."""
-        return {"values": step_values(output, scores), "labels": self._labels, "delay_penalty": self.delay_penalty}
+        labels = None if self._labels.is_cpu else self._labels
+        return {"values": step_values(output, scores), "labels": labels, "delay_penalty": self.delay_penalty}
 
     def empty_cells(self, dtype: torch.dtype) -> Tensor:
         return torch.empty(self.num_steps * self.graphs.max_columns, dtype=dtype, device=self.device)

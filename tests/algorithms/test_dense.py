@@ -136,11 +136,14 @@ class Operations(TorchDispatchMode):
 
 def test_launches_and_waits_do_not_grow_with_the_frames(device, monkeypatch, small_tiles):
     monkeypatch.setattr("ragged.ops.sort.LONGEST_RUN", {"cpu": 1 << 17, "cuda": 1 << 17})  # Past it come log n merges.
+    monkeypatch.setattr("fsa.search.history._LEAST_MAPPED_INTS", 1 << 60)  # Past it, memory is not torch's.
     graph, packer, tolist = looped(1, device, states=60, density=5), launcher.packer, torch.Tensor.tolist
 
     def events(frames):
         names, log_probs = [], random_frames(2, 2, frames, 3, device=device)
-        monkeypatch.setattr(launcher, "packer", lambda kernel: names.append(kernel) or packer(kernel))
+        monkeypatch.setattr(
+            launcher, "packer", lambda kernel: names.append(kernel.replace("Wide", "Plain")) or packer(kernel)
+        )
         monkeypatch.setattr(torch.Tensor, "tolist", lambda tensor: names.append("tolist") or tolist(tensor))
         with Operations(names):
             best = fsa.shortest_path(search(graph, log_probs, [frames, frames // 2]))

@@ -203,7 +203,7 @@ def python_calls(job):
 
 
 def test_the_calls_kernels_and_waits_of_a_decode_to_text_do_not_grow_with_the_batch(english, clips):
-    batches = [[clips[i % 2][:120] for i in range(size)] for size in (2, 50)]
+    batches = [[clips[i % 2][:120] for i in range(size)] for size in (2, 200)]
     decoder = fsa.Decoder(english)
     decoder(batches[0])
     few, many = (python_calls(lambda batch=batch: [each.text for each in decoder(batch)]) for batch in batches)
@@ -216,4 +216,6 @@ def test_the_calls_kernels_and_waits_of_a_decode_to_text_do_not_grow_with_the_ba
             with counting() as costs:
                 assert all(each.text for each in decoder(on_device))
             totals.append(costs.totals())
-    assert all(at_50 <= at_2 + 2 for at_2, at_50 in zip(totals[1], totals[2])), totals
+    assert all(at_200 <= at_2 + 2 for at_2, at_200 in zip(totals[1], totals[2])), totals
+    launches, torch_kernels, waits = totals[2]
+    assert launches + torch_kernels <= 30 and waits <= 6

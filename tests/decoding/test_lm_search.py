@@ -346,6 +346,8 @@ def test_launches_waits_and_calls_do_not_grow_with_the_batch(model):
         decoder = fsa.Decoder.from_lm(lm, tokens, device=device)
         costs_of(1)
         assert costs_of(2) == costs_of(60)
+        launches, torch_kernels, waits = costs_of(200)[0]
+    assert launches + torch_kernels <= 30 and waits <= 6
 
 
 def test_a_decoder_can_be_pickled(model):

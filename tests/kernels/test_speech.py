@@ -7,6 +7,7 @@ from examples import host_threads
 from fsa.cli.corpus import Emissions, read_transcripts
 from fsa.cli.demo import DATA
 from fsa.decoding.errors import WordErrors
+from gpu_sim import Simulator, needs_simulator
 
 
 @pytest.mark.filterwarnings("ignore:skipped")
@@ -25,3 +26,21 @@ def test_the_demos_speech_decodes_to_the_same_words_and_times_as_on_one_host_thr
     assert [x.confidence for x in ours] == pytest.approx([x.confidence for x in theirs], abs=1e-4)
     errors = WordErrors.of((references[name], each.words) for name, each in zip(speech, found))
     assert errors.errors < 0.1 * sum(map(len, references.values()))
+
+
+@needs_simulator
+@pytest.mark.filterwarnings("ignore:skipped")
+@pytest.mark.parametrize("compiled", [True, False])
+def test_a_frame_of_the_search_takes_at_most_25_barriers(compiled):
+    tokens, lm = DATA / "tokens.txt", DATA / "en-20k.arpa.gz"
+    frames = next(iter(dict(Emissions(DATA / "emissions.npz")).values()))[:150]
+    simulator = Simulator(races=False)
+    with simulator.gpu() as device:
+        if compiled:
+            decoder = fsa.Decoder(fsa.compile_hlg(tokens, lm), device=device)
+        else:
+            decoder = fsa.Decoder.from_lm(lm, tokens, device=device)
+        simulator.launches.clear()
+        assert decoder([frames.to(device)])[0].words
+    barriers = sum(stats["barriers"].sum() for kernel, stats in simulator.launches if "Search" in kernel)
+    assert len(frames) < barriers <= 25 * len(frames)

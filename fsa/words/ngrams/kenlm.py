@@ -78,14 +78,15 @@ def _hashes(cursor: Cursor, counts: list[int], multiplier: float, num_weights: i
     cursor.take(12 * buckets[0])
     size, tables = (counts[0] + 1) * num_weights, []
     for length, count in enumerate(buckets[1:], 2):
-        tables.append((size, count))
+        tables.append((size, count, (2**64 - 1) // count))
         size += count * (3 if length == len(counts) else 2 + num_weights)
     cells = cursor.tensor(torch.int32, size)
     # A run of n full buckets has a chance of about exp(-n * rarity). The least limit leaves room for the entries that
     # KenLM adds for pruned suffixes, which the counts leave out.
     rarity = 1 / multiplier - 1 + math.log(multiplier)
     max_probes = int(min(max(60 / rarity, 1 << 14), MAX_ELEMENTS))
-    return Hashes(cells, torch.tensor(tables, dtype=torch.int64, device="cpu"), num_words, num_weights, max_probes)
+    described = torch.from_numpy(np.array(tables, np.uint64).view(np.int64))
+    return Hashes(cells, described, num_words, num_weights, max_probes)
 
 
 @dataclass
