@@ -247,10 +247,22 @@ def test_a_pruned_loss_holds_only_the_callers_logits_and_nothing_the_size_of_the
 def test_bad_arguments_are_named(device, change, error, message):
     lm, am, symbols, boundary = batch(0, device, [(2, 3)])
     arguments = {"symbols": symbols, "termination_symbol": 0, "boundary": boundary} | change
-    arguments["symbols"] = arguments["symbols"].to(device)
     for name in ("full", "simple"):
         with pytest.raises(error, match=message):
             LOSSES[name](lm, am, **arguments)
+
+
+@pytest.mark.parametrize("symbol", [5, -1])
+@pytest.mark.parametrize("name", ["full", "simple"])
+def test_a_symbol_out_of_range_on_a_gpu_gives_nan(device, name, symbol):
+    lm, am, symbols, boundary = batch(0, device, [(2, 3), (2, 3)])
+    symbols[1, 1] = symbol
+    if device.type == "cpu":
+        with pytest.raises(IndexError, match=r"symbols\[1, 1\]"):
+            LOSSES[name](lm, am, symbols, termination_symbol=0, boundary=boundary)
+    else:
+        losses = LOSSES[name](lm, am, symbols, termination_symbol=0, boundary=boundary, reduction="none")
+        assert losses.isnan().tolist() == [False, True]
 
 
 def test_scores_of_the_wrong_kind_are_named(device):

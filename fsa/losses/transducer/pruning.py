@@ -21,13 +21,15 @@ from ragged.launch import C_NAMES, launch, teams_for
 def _usable_width(s_range: int, extents: Extents, regular: bool) -> int:
     """A regular path climbs at most width - 1 symbols in a frame, and must have room to reach the last.
 
-    A GPU is not waited for. An utterance that needs more room there has no path.
+    A GPU is not waited for, so there the padded sizes stand for every utterance. One that needs more room has no path.
     """
     if not hasattr(s_range, "__index__"):
         raise TypeError(f"s_range must be an integer, not {type(s_range).__name__}")
     if (width := operator.index(s_range)) < 1:
         raise ValueError(f"s_range must be at least 1, not {s_range}")
-    if regular and extents.on_host is not None and len(extents.on_host):
+    if regular and extents.on_host is None:
+        width = max(width, (extents.symbols - 1) // extents.frames + 2 if extents.frames else 1)
+    elif regular and extents.on_host is not None and len(extents.on_host):
         symbols, frames = extents.beside(extents.on_host).lengths()
         needed = (symbols - 1).div(frames.clamp(min=1), rounding_mode="trunc") + 2
         width = max(width, int(needed.masked_fill(frames == 0, 1).max()))
@@ -97,7 +99,7 @@ def get_rnnt_prune_ranges(px_grad: Tensor, py_grad: Tensor, boundary: Tensor | N
 
     The ranges are joined up so that a path runs through them. R is `s_range`, unless a regular transducer needs
     more to fit its symbols into its frames, and is at most S + 1. A change is warned of. A `boundary` on a GPU is not
-    read, so it never raises R.
+    read: R then fits the padded S and T, and an utterance that needs more has no path.
 
     `px_grad` and `py_grad` are the occupancies from `rnnt_loss_simple`, and `boundary` is as for `rnnt_loss`.
     """
