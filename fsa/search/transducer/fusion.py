@@ -4,7 +4,6 @@ The search's contexts are made as long as the model's histories. A context then 
 search itself needs to know nothing of the model.
 """
 
-
 import torch
 from torch import Tensor
 
