@@ -46,7 +46,7 @@ def _cupy() -> ModuleType:
 
 def team_size(kernel: str) -> int:
     """An instantiation with "Wide" in its name has twice the workers, and a multiprocessor to itself."""
-    if kernel == "LmSearch<NgramHashes>":  # Its states are large, and half the workers may have twice the registers.
+    if kernel.startswith("LmSearch"):  # Its states are large, and half the workers may have twice the registers.
         return TEAM_SIZE // 2
     return 2 * TEAM_SIZE if "Wide" in kernel else TEAM_SIZE
 

@@ -16,7 +16,8 @@ from ragged.launch import gpu, launcher, signature
 
 KERNELS = _native.host_kernels()
 MAX_ARGUMENT_BYTES = 4096
-MAY_SPILL = {"AdditiveScores<double>"}  # Cold: transducers train in float32.
+# Cold: losses train in float32, and the last is for entropies and second derivatives.
+MAY_SPILL = {"AdditiveScores<double>", "FullTotals<double>", "DenseTotals<Expectation>"}
 
 
 @pytest.fixture(scope="module")
