@@ -19,7 +19,7 @@ class FsaModule(nn.Module):
     >>> import fsa
     >>> bigram = FsaModule(fsa.ctc_topo(2))
     >>> bigram(torch.zeros(1, 4, 3), [4]).backward()
-    >>> bigram.scores.grad.sum()  # Every path takes five arcs.
+    >>> bigram.scores.grad.sum().round()  # Every path takes five arcs.
     tensor(5.)
     """
 

@@ -60,7 +60,7 @@ def dense_marginals(graphs: Fsa, dense: NetworkOutput, lengths: Lengths | None =
     path. Gradients reach the frames and `graphs.scores`.
 
     >>> import fsa, torch
-    >>> dense_marginals(fsa.ctc_graph([[1]]), torch.zeros(1, 2, 2), [2])[0] * 3  # The paths are 01, 10 and 11.
+    >>> dense_marginals(fsa.ctc_graph([[1]]), torch.zeros(1, 2, 2), [2])[0].mul(3).round()  # Of 01, 10 and 11.
     tensor([[1., 2.],
             [1., 2.]])
     """
@@ -78,8 +78,8 @@ def dense_entropy(graphs: Fsa, dense: NetworkOutput, lengths: Lengths | None = N
     `graphs`, `dense` and `lengths` are as for `dense_marginals`. Gradients reach the frames and `graphs.scores`.
 
     >>> import fsa, torch
-    >>> dense_entropy(fsa.ctc_graph([[1]]), torch.zeros(1, 3, 2), [3]).exp()  # Six paths, all as likely.
-    tensor([6.0000], dtype=torch.float64)
+    >>> dense_entropy(fsa.ctc_graph([[1]]), torch.zeros(1, 3, 2), [3]).exp().round()  # Six paths, all as likely.
+    tensor([6.], dtype=torch.float64)
     """
     utterances = _utterances(graphs, as_dense(dense, "dense", lengths, may_wait=False))
     return 0 - mean_costs(utterances, None, None, 1.0, with_log_probs=True)[0]

@@ -63,7 +63,7 @@ class Commands:
             status, (out, err) = main(command.split()), self.capsys.readouterr()
             if status:
                 return err[err.index("fsa: error") :]
-            results += [out, *re.findall("WER.*", err)]
+            results += [out, *re.findall(r"(?m)^WER.*|oracle(?= [WC]ER)|(?<=oracle [WC]ER) \S+", err)]
         with open("copy", encoding="utf-8", newline="") as file:
             return "".join([*results, file.read()])
 

@@ -20,7 +20,7 @@ def answer_and_gradients(text, device):
         leaves = [x.requires_grad_() for x in tensors_in(arguments) if x.is_floating_point()]
     result = call(arguments)
     outputs = [x.where(x.isfinite(), 0).sum() for x in tensors_in(result) if x.requires_grad]
-    gradients = torch.autograd.grad(outputs, leaves, allow_unused=True) if outputs else None
+    gradients = torch.autograd.grad(outputs, leaves, allow_unused=True) if outputs and leaves else None
     return [part for part in flattened([result, gradients]) if not isinstance(part, str)]
 
 
