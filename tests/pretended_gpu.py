@@ -9,6 +9,7 @@ from torch import Tensor
 from torch.autograd.function import BackwardCFunction
 from torch.overrides import TorchFunctionMode
 
+from ragged import RaggedTensor
 from ragged.launch import gpu, launcher
 
 CUDA, CPU = torch.device("cuda", 0), torch.device("cpu")
@@ -65,6 +66,9 @@ class Pretence(TorchFunctionMode):
     def __torch_function__(self, function, types, args=(), kwargs=None):
         if any(not issubclass(kind, Tensor) for kind in types):  # A ragged tensor's rule then runs under this mode.
             return NotImplemented
+        if function.__name__ == "__eq__" and isinstance(args[1], RaggedTensor):  # Torch leaves it out of `types`.
+            with Pretence():
+                return args[1] == args[0]
         kwargs = dict(kwargs or {})
         name = function.__self__.__name__ if function.__name__ in ("__get__", "__set__") else function.__name__
         if name in ("device", "is_cuda", "is_cpu") and args and isinstance(args[0], Tensor) and not args[0].is_meta:
@@ -81,7 +85,7 @@ class Pretence(TorchFunctionMode):
                 return _put_on_gpu(result.detach().clone()).requires_grad_()
             return _put_on_gpu(result.clone()) if to_gpu else _moved(result, CPU)
         inputs = _tensors([args, kwargs])
-        if not any(map(is_on_gpu, inputs)):
+        if not any(map(is_on_gpu, inputs)) and function is not torch.autograd.grad:
             return function(*args, **kwargs)
         if name in ("numpy", "__array__") and not kwargs.get("force"):
             raise TypeError("a CUDA tensor cannot become a NumPy array")

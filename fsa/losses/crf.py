@@ -165,12 +165,13 @@ class CRF(FsaModule):
         if reduction not in ("none", "sum", "mean", "token_mean"):
             raise ValueError(f"reduction must be 'none', 'sum', 'mean' or 'token_mean', not {reduction!r}")
         (frames, kept), graph = self._unpadded(emissions, mask), self.graph
+        check_same_device(emissions=emissions.device, tags=tags.device)
         if isinstance(tags, Tensor) and isinstance(emissions, Tensor):
             flat_tags = self._sequences_first(tags, "tags", emissions)[kept]
         elif isinstance(tags, RaggedTensor) and tags.shape == frames.shape and tags.values.ndim == 1:
             flat_tags = tags.values
         else:
-            raise ValueError("tags must be padded as emissions is, or be a RaggedTensor with its lengths and device")
+            raise ValueError("tags must be padded as emissions is, or be a RaggedTensor with its lengths")
         likelihoods = self._score(graph, frames, flat_tags) - dense_tot_scores(graph, frames)
         if reduction != "none":
             divisor = {"sum": 1, "mean": len(frames), "token_mean": len(flat_tags)}[reduction]

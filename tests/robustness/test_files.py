@@ -63,7 +63,7 @@ class Commands:
             status, (out, err) = main(command.split()), self.capsys.readouterr()
             if status:
                 return err[err.index("fsa: error") :]
-            results += [out, *re.findall(r"(?m)^WER.*|oracle(?= [WC]ER)|(?<=oracle [WC]ER) \S+", err)]
+            results += [out, *re.findall(r"(?m)^WER.*|(?<=oracle [WC]ER) \S+", err)]  # The oracle's unit may vary.
         with open("copy", encoding="utf-8", newline="") as file:
             return "".join([*results, file.read()])
 
@@ -77,7 +77,7 @@ def commands(tmp_path, monkeypatch, capsys):
 @pytest.mark.parametrize("way", SAVED)
 def test_the_way_of_saving_makes_no_difference(commands, way):
     expected = commands({})
-    assert "fsa: error" not in expected and expected.count("WER") == 2
+    assert "fsa: error" not in expected and re.search("WER.*words. [0-9.]+%", expected)
     assert commands({name: SAVED[way](text) for name, text in CLEAN.items()}) == expected
 
 

@@ -152,6 +152,8 @@ def transcripts_of(
         raise IndexError(f"termination_symbol is {blank}, out of range for {classes} classes")
     extents = extents_of(boundary, len(scores), symbols.shape[1], scores.shape[1], scores.device, may_wait)
     near = extents.beside(symbols)
+    if symbols.is_cpu and extents.on_host is None:  # Only the GPU's boundary can tell a bad symbol from padding.
+        may_wait = may_wait or bool(((symbols < 0) | (symbols >= classes)).any())
     symbols = uploaded(symbols, near.boundary.device)
     unknown = (symbols < 0) | (symbols >= classes)
     if may_wait or symbols.is_cpu:
@@ -166,11 +168,11 @@ def band_starts(ranges: Tensor, extents: Extents, width: int, may_wait: bool = T
     check_ints(ranges, "ranges", batch=len(extents.boundary), frames=extents.frames, s_range=width)
     if not 1 <= width <= extents.symbols + 1:
         raise ValueError(f"ranges must be 1 to {extents.symbols + 1} wide for {extents.symbols} symbols, not {width}")
-    near = extents.beside(ranges)
+    near, may_wait = extents.beside(ranges), may_wait or ranges.is_cpu
     ranges = uploaded(ranges, near.boundary.device)
     starts = ranges[:, :, 0].clamp(0, extents.symbols + 1 - width)
     wrong = (ranges != starts[:, :, None] + count_up(width, ranges.device)).any(2) & near.used_frames()
-    if may_wait or ranges.is_cpu:
+    if may_wait:
         check_entries(ranges, "ranges", wrong, f"but must count up by ones within 0 to {extents.symbols}", ValueError)
     else:
         extents = extents.with_faults(wrong.any(1))
