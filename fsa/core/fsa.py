@@ -62,14 +62,15 @@ class Fsa(AttributeStore):
             self.aux_labels = aux_labels
 
     def _adopt(self, structure: Structure, labels: Tensor, per_arc: dict[str, Any], others: dict[str, Any]) -> None:
-        self.__dict__.update(_structure=structure, _tensor_attr=per_arc, _non_tensor_attr=others)
+        own = self.__dict__  # Before torch 2.13, the compiler cannot trace its `update`.
+        own["_structure"], own["_tensor_attr"], own["_non_tensor_attr"] = structure, per_arc, others
         self._adopt_labels(labels)
 
     def _adopt_labels(self, labels: Tensor) -> None:
         if not is_dynamo_compiling() and labels.is_inference():  # It would have no version counter to show edits.
             with torch.inference_mode(False):
                 labels = labels.clone()
-        self.__dict__.update(_labels=labels, _properties=None)
+        self.__dict__["_labels"], self.__dict__["_properties"] = labels, None
 
     # Structure
 

@@ -51,7 +51,7 @@ class LikeTorch(Base):
 
     @classmethod
     def __torch_function__(cls, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        return dispatch(func, func.__name__, args, kwargs)
+        return dispatch(func, f"{func.__name__}", args, kwargs)  # Torch 2.11 cannot trace the bare name.
 
     # Pointwise
     absolute = acos = acosh = addcdiv = addcmul = angle = arccos = arccosh = arcsin = arcsinh = arctan = _RAGGED
