@@ -71,7 +71,9 @@ def test_expected_frame_errors_equal_those_of_independent_frames(device):
         sum(1 - log_probs[i, t].softmax(0)[label] for t, label in enumerate(row)) for i, row in enumerate(alignments)
     ]
     assert_close(fsa.expected_error_loss(lattices_of(log_probs), alignments, reduction="none"), torch.stack(expected))
-    assert torch.autograd.gradcheck(lambda x: fsa.expected_error_loss(lattices_of(x), alignments), log_probs)
+    assert torch.autograd.gradcheck(  # A GPU adds in any order.
+        lambda x: fsa.expected_error_loss(lattices_of(x), alignments), log_probs, nondet_tol=1e-12
+    )
     with pytest.raises(ValueError, match=r"alignments\[1\] has 3 labels"):
         fsa.expected_error_loss(lattices_of(log_probs), [[1, 0, 2], [0, 0, 0], [2]])
 
