@@ -6,6 +6,7 @@ from collections.abc import Callable
 from typing import ParamSpec, TypeVar
 
 import torch
+from torch.compiler import is_dynamo_compiling
 
 from ragged.arguments import checked
 
@@ -20,7 +21,8 @@ def eager(function: Callable[P, R]) -> Callable[P, R]:
 
     @functools.wraps(function)
     def wrapper(*args: P.args, **kwargs: P.kwargs) -> R:
-        if not disabled and "torch._dynamo" in sys.modules:
+        # The compiler must not trace `sys.modules`, which may change as it reads.
+        if not disabled and (is_dynamo_compiling() or "torch._dynamo" in sys.modules):
             disabled.append(torch.compiler.disable(function))
         try:
             return (disabled[0] if disabled else function)(*args, **kwargs)
