@@ -117,14 +117,19 @@ def splits_from_sizes(sizes: Tensor, what: str = "elements") -> tuple[Tensor, in
     if is_traced():
         splits = _splits_from_sizes(sizes, what)
         return splits, total_of(splits)
-    splits = empty_splits(sizes)
-    splits[0] = 0
     if sizes.dtype == torch.bool:
-        torch.cumsum(sizes, 0, dtype=torch.int32, out=splits[1:])
+        splits = unchecked_splits(sizes)
         return splits, int(splits[-1])
     total = check_size(int(sizes.sum()), what)
+    return unchecked_splits(sizes), total
+
+
+def unchecked_splits(sizes: Tensor) -> Tensor:
+    """Row splits for sizes whose total is known to fit in 32 bits. It does not wait for a GPU."""
+    splits = empty_splits(sizes)
+    splits[:1].zero_()
     torch.cumsum(sizes, 0, dtype=torch.int32, out=splits[1:])
-    return splits, total
+    return splits
 
 
 def splits_from_ids(row_ids: Tensor, num_rows: int) -> Tensor:

@@ -12,7 +12,7 @@ from fsa.core.dense import Lengths, NetworkOutput, as_dense
 from fsa.core.fsa import Fsa
 from fsa.core.structure import Structure
 from fsa.search.utterances import Utterances, checked_beam
-from ragged.indexes import MAX_ELEMENTS, check_size, count_up, empty_ints, gather, ranges, zero_ints
+from ragged.indexes import MAX_ELEMENTS, check_size, count_up, empty_ints, gather, ranges, unchecked_splits, zero_ints
 from ragged.launch import eager, launch
 
 _BYTES_PER_CELL = 16
@@ -50,7 +50,7 @@ def intersect_dense(
     trellis = _empty_trellis(batch, checked_beam(output_beam, "output_beam"))
     layers = batch.step_splits + count_up(batch.count + 1, device)  # [utterance + 1] -> layer
     num_states, num_arcs = _measure(batch, trellis, max_states, max_arcs)
-    layer_splits, step_arc_splits = _splits(trellis["num_states"]), _splits(trellis["num_arcs"])
+    layer_splits, step_arc_splits = unchecked_splits(trellis["num_states"]), unchecked_splits(trellis["num_arcs"])
     arc_splits, dests, arc_map = (empty_ints(size, device) for size in (num_states + 1, num_arcs, num_arcs))
     arc_splits[-1:].fill_(num_arcs)
     launch(
@@ -86,13 +86,6 @@ def _measure(batch: Utterances, trellis: dict[str, Tensor], max_states: int, max
             return check_size(sum(states), "states"), check_size(sum(arcs), "arcs")
         limits = f"max_states={max_states} or max_arcs={max_arcs}"
         _narrow(trellis["beams"], torch.tensor(too_large, device=device), limits)
-
-
-def _splits(sizes: Tensor) -> Tensor:
-    """As `splits_from_sizes`, which would wait for a total that is known here."""
-    splits = zero_ints(len(sizes) + 1, sizes.device)
-    torch.cumsum(sizes, 0, dtype=torch.int32, out=splits[1:])
-    return splits
 
 
 def _empty_trellis(batch: Utterances, beam: float) -> dict[str, Tensor]:
