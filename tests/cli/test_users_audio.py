@@ -1,13 +1,10 @@
 """Recordings as they come, through the command line."""
 
-from functools import partial
 from pathlib import Path
 
 import numpy as np
-import pytest
 from toolkit_files import (
     audio_libraries,
-    run_commands,
     save_model,
     sound,
     tiny_wav2vec2,
@@ -19,12 +16,6 @@ from toolkit_files import (
 from fsa.cli.audio import Recordings
 from fsa.cli.journal import file_stamp
 from speech_cases import ENGLISH
-
-
-@pytest.fixture
-def run(tmp_path, monkeypatch, capsys):
-    monkeypatch.chdir(tmp_path)
-    return partial(run_commands, capsys)
 
 
 def test_stereo_file_with_one_channel_inverted(run):

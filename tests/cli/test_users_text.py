@@ -1,14 +1,12 @@
 """Transcripts, subtitles and boosts in many languages, as people write them, through the command line."""
 
 import unicodedata
-from functools import partial
 
 import pytest
 from toolkit_files import (
     ALIGN,
     DECODE,
     cues,
-    run_commands,
     spelled,
     true_times,
     write,
@@ -19,13 +17,6 @@ from toolkit_files import (
 )
 
 from speech_cases import ENGLISH, LATIN
-
-
-@pytest.fixture
-def run(tmp_path, monkeypatch, capsys):
-    monkeypatch.chdir(tmp_path)
-    return partial(run_commands, capsys)
-
 
 # Transcripts
 

@@ -1,7 +1,6 @@
 """Blanks, kinds of token, their files and language models, as other toolkits have them, through the command line."""
 
 import json
-from functools import partial
 from pathlib import Path
 
 import pytest
@@ -11,7 +10,6 @@ from toolkit_files import (
     DECODE,
     TINY,
     audio_libraries,
-    run_commands,
     save_model,
     sound,
     spelled,
@@ -25,13 +23,6 @@ from toolkit_files import (
 )
 
 from speech_cases import ENGLISH, LATIN, sentencepiece_file
-
-
-@pytest.fixture
-def run(tmp_path, monkeypatch, capsys):
-    monkeypatch.chdir(tmp_path)
-    return partial(run_commands, capsys)
-
 
 # The blank
 
