@@ -63,7 +63,7 @@ class Commands:
             status, (out, err) = main(command.split()), self.capsys.readouterr()
             if status:
                 return err[err.index("fsa: error") :]
-            results += [out, *re.findall(r"(?m)^WER.*|(?<=oracle [WC]ER) \S+", err)]  # The oracle's unit may vary.
+            results += [out, *re.findall("WER.*", err)]
         with open("copy", encoding="utf-8", newline="") as file:
             return "".join([*results, file.read()])
 
@@ -77,7 +77,7 @@ def commands(tmp_path, monkeypatch, capsys):
 @pytest.mark.parametrize("way", SAVED)
 def test_the_way_of_saving_makes_no_difference(commands, way):
     expected = commands({})
-    assert "fsa: error" not in expected and re.search("WER.*words. [0-9.]+%", expected)
+    assert "fsa: error" not in expected and expected.count("WER") == 2
     assert commands({name: SAVED[way](text) for name, text in CLEAN.items()}) == expected
 
 
@@ -88,7 +88,10 @@ def test_any_character_may_be_a_token_and_part_of_a_word(commands, letter):
 
     files = {name: respelled(text) for name, text in CLEAN.items()}
     files["tokens"], files["lexicon"] = (CLEAN[name].replace("c", letter) for name in ("tokens", "lexicon"))
-    assert commands(files) == respelled(commands({})).replace('"c"', f'"{letter}"')
+    expected = respelled(commands({})).replace('"c"', f'"{letter}"')
+    if letter in "\u5c71\U00020000":  # In a script without spaces, the oracle's rate is of characters.
+        expected = re.sub(r"(WER[^)]*\))WER[^)]*\)", r"\1", expected)
+    assert commands(files) == expected
 
 
 @pytest.mark.parametrize("space", "\u00a0\u2028\u3000\u0085")
