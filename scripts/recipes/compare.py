@@ -1,7 +1,7 @@
 """Runs the k2 code of icefall, SpeechBrain and NeMo under k2 and under `compat/`, and compares. `make recipes`.
 
 Each stage runs in a process of its own, on one thread. Files, logs and the toolkits' packages are kept in .recipes.
-k2's side of a stage runs again only when the stage's script has changed; ours runs whenever the stage is chosen.
+k2's side of a stage runs again only when its scripts or packages have changed; ours runs whenever the stage is chosen.
 PEER_PYTHON names a Python that has k2, as for `make bench`. FSA_SPEECH names the speech data, and ICEFALL a folder
 with icefall's package and its LibriSpeech scripts in `local`.
 """
@@ -14,8 +14,8 @@ import subprocess
 import sys
 from pathlib import Path
 
-from measures import verdict
 from places import HERE, ICEFALL, ROOT, SPEECH, WORK
+from verdicts import verdict
 
 sys.path.append(str(ROOT))
 from benchmarks.compare import peer_python
@@ -35,12 +35,13 @@ STAGES = {
     "speechbrain": ("speechbrain_k2.run", []),
     "nemo": ("nemo_k2.run", ["compile-chars"]),
 }
-SHARED_SCRIPTS = ["inputs", "networks", "speech"]
-# Installed without their dependencies, some of which would bring another torch.
+SHARED_SCRIPTS = ["inputs", "k2_lattices", "measures", "networks", "plain_search", "run_stage", "speech"]
+# Installed without their dependencies, some of which would bring another torch. The word pieces, and every
+# figure that rests on them, change with sentencepiece's version.
 PACKAGES = """speechbrain==1.1.2 lhotse==1.33.0 absl-py antlr4-python3-runtime==4.9.3 audioread certifi cffi
     charset-normalizer click cytoolz idna intervaltree jiwer kaldialign kaldifst kaldilm omegaconf protobuf pycparser
-    pypinyin pyyaml rapidfuzz requests sentencepiece six sortedcontainers soundfile tabulate tensorboard toolz tqdm
-    urllib3"""
+    pypinyin pyyaml rapidfuzz requests sentencepiece==0.2.2 six sortedcontainers soundfile tabulate tensorboard toolz
+    tqdm urllib3"""
 # It asks for a newer Python than k2's wheel has, but its k2 code runs there.
 NEMO = "nemo_toolkit==2.0.0"
 
@@ -100,7 +101,7 @@ class Side:
 
 def stage_key(stage: str) -> str:
     function, needs = STAGES[stage]
-    return digest(*map(source, [function.split(".")[0], *SHARED_SCRIPTS]), *map(stage_key, needs))
+    return digest(PACKAGES, NEMO, *map(source, [function.split(".")[0], *SHARED_SCRIPTS]), *map(stage_key, needs))
 
 
 def print_rows(stage: str, theirs: dict[str, dict], ours: dict[str, dict]) -> list[bool]:
@@ -132,7 +133,7 @@ def main() -> int:
     k2, fsa = Side("k2", os.path.abspath(peer_python()), []), Side("fsa", sys.executable, [ROOT, ROOT / "compat"])
     k2.install()
     fsa.install()
-    fsa.call("inputs", "inputs.make", digest(source("inputs")))
+    fsa.call("inputs", "inputs.make", digest(PACKAGES, source("inputs")))
     print("| Stage | Measure | k2 | ragged-fsa | Difference | k2, CPU s | ragged-fsa, CPU s | Agrees |")
     print("| --- " * 8 + "|")
     agreed = []

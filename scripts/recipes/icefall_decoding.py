@@ -13,8 +13,10 @@ from icefall import decode
 from icefall.utils import get_alignments, get_texts
 from icefall_graphs import CHAR_LANG, PIECE_LANG, load, rescoring_grammar, word_table
 from inputs import NUM_PIECES
+from k2_lattices import k2s_lattice
 from measures import Report
 from networks import SOS_EOS, AttentionDecoder, lm_scorer, rnn_lm
+from places import is_under_k2
 from speech import Batch, char_batches, piece_batches, piece_model, references, spelled
 
 import k2
@@ -91,11 +93,17 @@ def _with_hlg(report: Report, lang: Path, batches: list[Batch]) -> None:
     words, graph = word_table(), load(lang / "HLG.pt")
     graph.lm_scores = graph.scores.clone()
     lattices = _lattices(report, graph, batches)
+    k2s = [k2s_lattice(f"{lang.name}.{i}", lattice.clone) for i, lattice in enumerate(lattices)]
+
+    def texts(method: Callable[[k2.Fsa, Batch], Any], lattices: list[k2.Fsa]) -> list[str]:
+        copies = (lattice.clone() for lattice in lattices)  # Some methods edit their input.
+        return spelled(words, [row for pair in zip(copies, batches) for row in get_texts(only(method(*pair)))])
+
     for name, method in _lattice_methods().items():
-        copies = [lattice.clone() for lattice in lattices]  # Some methods edit their input.
         with report.timed():
-            found = [row for pair in zip(copies, batches) for row in get_texts(only(method(*pair)))]
-        report.words(name, spelled(words, found), references(batches), sampled=not re.match("one_best|.*whole", name))
+            found = texts(method, lattices)
+        report.words(name, found, references(batches), sampled=not re.match("one_best|.*whole", name))
+        report.exact(f"{name}, on k2's lattices", found if is_under_k2() else texts(method, k2s))
 
 
 def chars(report: Report) -> None:

@@ -2,9 +2,13 @@
 
 from __future__ import annotations
 
+import contextlib
+import itertools
 from collections.abc import Callable
+from functools import partial
 from types import SimpleNamespace
 from typing import Any
+from unittest import mock
 
 import beam_search
 import torch
@@ -12,21 +16,32 @@ from icefall import ContextGraph, NgramLm
 from icefall_decoding import NUM_PATHS, only
 from icefall_graphs import PIECE_LANG, load, rescoring_grammar, word_table
 from inputs import NUM_PIECES
+from k2_lattices import k2s_lattice
 from measures import Report
 from networks import Transducer, lm_scorer, rnn_lm
-from places import INPUTS
+from places import INPUTS, is_under_k2
 from speech import Batch, piece_batches, piece_model, references, spelled
 
 import k2
 
 
-def _search(report: Report, name: str, batches: list[Batch], options_of: Callable[[Batch], dict]) -> list[Any]:
+def _search(name: str, batches: list[Batch], options_of: Callable[[Batch], dict]) -> list[Any]:
     model, search = Transducer(), getattr(beam_search, name)
-    with report.timed(), torch.no_grad():
+    with torch.no_grad():
         return [
             only(search(model, encoder_out=batch.log_probs, encoder_out_lens=batch.lengths, **options_of(batch)))
             for batch in batches
         ]
+
+
+def _on_k2s_lattices(name: str) -> contextlib.AbstractContextManager:
+    """Every `fast_beam_search_*` gets its lattices from `fast_beam_search`."""
+    search, calls = beam_search.fast_beam_search, itertools.count()
+
+    def replaced(**options: Any) -> k2.Fsa:
+        return k2s_lattice(f"{name}.{next(calls)}", partial(search, **options))
+
+    return mock.patch.object(beam_search, "fast_beam_search", replaced)
 
 
 def graph_searches(report: Report) -> None:
@@ -45,7 +60,11 @@ def graph_searches(report: Report) -> None:
 
     def run(name: str, graph: k2.Fsa, options_of: Callable[[Batch], dict]) -> list[Any]:
         limits = {"decoding_graph": graph, "beam": 20.0, "max_states": 64, "max_contexts": 8}
-        return _search(report, name, batches, lambda batch: {**limits, **options_of(batch)})
+        return _search(name, batches, lambda batch: {**limits, **options_of(batch)})
+
+    def texts(name: str, graph: k2.Fsa, options_of: Callable[[Batch], dict]) -> list[str]:
+        found = [row for rows in run(f"fast_beam_search_{name}", graph, options_of) for row in rows]
+        return spelled(words, found) if graph is lg else pieces.decode(found)
 
     for name, graph, options_of in [
         ("one_best", trivial, lambda _: {}),
@@ -60,12 +79,16 @@ def graph_searches(report: Report) -> None:
             lambda _: {**ngram, "rnn_lm_model": rnn_lm(), "rnn_lm_scale_list": [0.1]},
         ),
     ]:
-        found = [row for rows in run(f"fast_beam_search_{name}", graph, options_of) for row in rows]
-        texts = spelled(words, found) if graph is lg else pieces.decode(found)
-        report.words(
-            f"fast_beam_search_{name}" + (", LG" if graph is lg else ""), texts, references(batches), "nbest" in name
-        )
-    timed = run("fast_beam_search_one_best", trivial, lambda _: {"return_timestamps": True})
+        title = f"fast_beam_search_{name}" + (", LG" if graph is lg else "")
+        with _on_k2s_lattices(title), report.timed() if is_under_k2() else contextlib.nullcontext():
+            found = from_k2s = texts(name, graph, options_of)
+        if not is_under_k2():
+            with report.timed():
+                found = texts(name, graph, options_of)
+        report.words(title, found, references(batches), "nbest" in name)
+        report.exact(f"{title}, on k2's lattices", from_k2s)
+    with report.timed():
+        timed = run("fast_beam_search_one_best", trivial, lambda _: {"return_timestamps": True})
     report.exact("timestamps", [row for result in timed for row in result.timestamps])
 
 
@@ -85,7 +108,9 @@ def list_searches(report: Report) -> None:
         "_LODR": {"LODR_lm": bigram, "LODR_lm_scale": -0.05, "LM": neural},
         "_lm_shallow_fusion": {"LM": neural},
     }.items():
-        (found,) = _search(report, f"modified_beam_search{name}", batches, lambda _, options=options: options)
+        with report.timed():
+            (found,) = _search(f"modified_beam_search{name}", batches, lambda _, options=options: options)
         report.words(f"modified_beam_search{name}", pieces.decode(found), references(batches))
-    (found,) = _search(report, "keywords_search", batches, lambda _: {"keywords_graph": boosted})
+    with report.timed():
+        (found,) = _search("keywords_search", batches, lambda _: {"keywords_graph": boosted})
     report.exact("keywords_search", [[hit.phrase, hit.timestamps] for hits in found for hit in hits])

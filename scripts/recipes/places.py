@@ -15,5 +15,10 @@ def _folder(variable: str, default: str) -> Path:
     return Path(os.environ[variable])
 
 
+def is_under_k2() -> bool:
+    """Whether the running stage is on k2's side."""
+    return Path.cwd() == (WORK / "k2").resolve()
+
+
 SPEECH = _folder("FSA_SPEECH", "speech")
 ICEFALL = _folder("ICEFALL", "recipes/icefall")
