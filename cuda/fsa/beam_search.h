@@ -137,6 +137,8 @@ class Search {
     const bool last = frames_left == 0;
     Limits limits = rules_.limits(progress.steering, frames_left, false);
     float reach = space_.num_states() <= limits.min_active ? infinity() : limits.beam;
+    // Where the beam was too narrow for `min_active`, it is likely to be so again.
+    if (Space::kListsExactly) reach = larger(reach, depth_past_beam_ + kDepthMargin / 2);
     // A pause's steps are alike: a little more than the last one's depth is likely to find all that this one keeps.
     const float full_reach = reach;
     if (progress.depth > 0 && progress.steering.steps_led >= kSteadySteps && frames_left > 1)
@@ -168,6 +170,7 @@ class Search {
     const int leader = record(cut);
     const bool too_few = cut.score < best_ - limits.beam, too_many = in_inner_beam > limits.max_active;
     progress.depth = in_beam > limits.max_active ? best_ - cut.score : 0.0f;
+    depth_past_beam_ = too_few && cut.score > -infinity() ? best_ - cut.score : -infinity();
     progress.steering = rules_.after(progress.steering, {too_few, too_many, leader});
     return kUnfinished;
   }
@@ -276,13 +279,22 @@ class Search {
     return {from_ordered_bits(unsigned(key >> 32)), int(~unsigned(key))};
   }
 
+  // The score of the `count`-th best state. A barrier.
+  KERNEL float score_at_rank(int count) {
+    const StepTable own = step_table();
+    const Span<int> keys = own.slot_tokens;  // Free until the step is recorded. The selection reads them many times.
+    EACH_IN(team_, i, 0, num_filled_) keys[i] = int(ordered_bits(own.slots[own.filled[i]].score));
+    const auto key_of = [&](int64 i) { return unsigned(keys[i]); };  // Each worker reads only those that it wrote.
+    return from_ordered_bits(unsigned(select_largest(team_, shared_.histogram, num_filled_, count, key_of)));
+  }
+
   // The least score that the limits keep, but for their ceiling.
   KERNEL float least_score(const Limits& limits, int in_beam, int in_inner_beam) {
     const int wanted = smaller(larger(in_beam, limits.min_active), limits.max_active);
     if (wanted == in_beam) return best_ - limits.beam;
     if (wanted > num_filled_) return -infinity();
     if (in_inner_beam >= wanted) return best_ - limits.inner_beam;
-    return cut_at_rank(wanted).score;
+    return score_at_rank(wanted);
   }
 
   KERNEL Cut under_ceiling(float floor, int ceiling) {
@@ -343,6 +355,7 @@ class Search {
   const Span<Candidate>& candidates_;
   const StepTable& large_table_;
   float best_;
+  float depth_past_beam_ = -infinity();  // How far below its best the last step was cut, if `min_active` decided that.
   int num_candidates_, num_filled_, table_bits_;
   int ready_bits_ = 0;  // A table of this size in the scratch is empty between steps. The rest has never been written.
 };

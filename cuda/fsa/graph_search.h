@@ -2,6 +2,7 @@
 #pragma once
 
 #include "fsa/beam_search.h"
+#include "fsa/hubs.h"
 #include "team/simd.h"
 
 #ifdef FSA_X86_HOST
@@ -20,11 +21,12 @@ struct Expansion {
   Span<const Token> tokens;
   Span<Candidate> candidates;
   float reach;
+  Hubs<Score>* hubs;
 
   // A barrier.
   KERNEL Listed run(Team& team) const {
     if constexpr (Team::size == 1) {
-      const Listed listed = alone(team);
+      const Listed listed = alone();
       // A loop of its own, so that many of these loads are in flight at once.
       if (listed.count <= candidates.size()) EACH(i, listed.count) candidates[i].dest = dests[candidates[i].arc];
       return listed;
@@ -73,7 +75,7 @@ struct Expansion {
   }
 
   // For a lone worker. The arcs of a best token give a cut-off before the rest are looked at.
-  KERNEL Listed alone(Team& team) const {
+  KERNEL Listed alone() const {
     int leader = 0;
     while (leader + 1 < tokens.size() && tokens[leader].score < 0) ++leader;
     const Source leading = source(leader);
@@ -85,15 +87,22 @@ struct Expansion {
     }
 #endif
     int count = 0;
-    const auto open = [&](int token) { return fetch_ahead(token), source(token); };
-    each_arc(team, int(tokens.size()), open, [&](Source from, int arc) {
-      const float score = arrival(from, arc);
-      if (score < cutoff(best)) return;
-      best = Max()(best, score);
-      prefetch(dests.data + arc);
-      if (count < candidates.size()) candidates[count] = {from.token, arc, score, 0};
-      ++count;
-    });
+    float floor = cutoff(best);
+    const Expansion self = *this;  // A copy, which no store can alias.
+    for (int i = 0; i < self.tokens.size(); ++i) {
+      self.fetch_ahead(i);
+      const Source from = self.source(i);
+      const auto offer = [&](int arc) {
+        const float score = self.arrival(from, arc);
+        if (score < floor) return;
+        best = Max()(best, score), floor = self.cutoff(best);
+        prefetch(self.dests.data + arc);
+        if (count < self.candidates.size()) self.candidates[count] = {i, arc, score, 0};
+        ++count;
+      };
+      if (self.hubs->template look_up<12>(self.step, {from.begin, from.end}, from.score, floor, offer)) continue;
+      for (int arc = from.begin; arc < from.end; ++arc) offer(arc);
+    }
     return {count, best};
   }
 
@@ -138,7 +147,14 @@ struct Expansion {
     __m512 floor = _mm512_set1_ps(cutoff(best));
     for (int64 i = 0; i < self.tokens.size(); ++i) {
       self.fetch_ahead(i);
-      const Range leaving = self.graph.arcs(self.tokens[i].state);
+      const Source leaving = self.source(int(i));
+      const auto offer = [&](int arc) {
+        sources[size] = int(i), arcs[size] = arc, found[size] = self.arrival(leaving, arc);
+        size += !(found[size] < self.cutoff(best));
+        if (size == kBlock) flush();
+      };
+      const Range all{leaving.begin, leaving.end};
+      if (self.hubs->template look_up<64>(self.step, all, leaving.score, self.cutoff(best), offer)) continue;
       for (int64 arc = leaving.begin; arc < leaving.end; arc += 16) {
         const __mmask16 own = _bzhi_u32(~0u, smaller<int64>(leaving.end - arc, 16));
         const __m512i label = _mm512_maskz_loadu_epi32(own, self.labels.data + arc);
@@ -167,10 +183,13 @@ struct Expansion {
 // A state is the graph's own, and is its key in the table.
 template <class Score>
 struct GraphSpace {
+  static constexpr bool kListsExactly = true;
+
   Graph graph;
   Span<const int> labels, dests;  // [arc]
   Span<const Score> scores;  // [arc]
   Span<Candidate> candidates;
+  Hubs<Score>* hubs;
 
   KERNEL int num_states() const { return graph.num_states(); }
   KERNEL Closing closing(const Beams&) const { return {1000, infinity()}; }
@@ -178,7 +197,7 @@ struct GraphSpace {
   KERNEL int final_state() const { return graph.final_state(); }
 
   KERNEL Listed expand(Team& team, Histogram&, const Step& step, const Frontier& layer, float reach) const {
-    return Expansion<Score>{graph, labels, dests, scores, step, layer.tokens, candidates, reach}.run(team);
+    return Expansion<Score>{graph, labels, dests, scores, step, layer.tokens, candidates, reach, hubs}.run(team);
   }
 
   KERNEL auto claim(const Table<Slot>& table, int candidate, unsigned hash) const {
@@ -195,8 +214,9 @@ struct BeamSearch {
 
   KERNEL void operator()(Team& team) const {
     const Utterances& batch = searches.batch;
+    Hubs<Score> hubs(batch.labels, scores);
     searches.run(team, [&](int utterance, Span<Candidate> candidates) {
-      return GraphSpace<Score>{batch.graph(utterance), batch.labels, batch.graphs.dests, scores, candidates};
+      return GraphSpace<Score>{batch.graph(utterance), batch.labels, batch.graphs.dests, scores, candidates, &hubs};
     });
   }
 };

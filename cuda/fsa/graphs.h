@@ -39,4 +39,14 @@ struct Leaving {
 
 KERNEL Leaving leaving(const Graph& graph, int state) { return {graph.splits[state], graph.splits[state + 1], state}; }
 
+// Those of a state's `arcs` that have a label. They must be sorted as unsigned, so that the final ones come last.
+KERNEL Range labelled(Span<const int> labels, Range arcs, int label) {
+  int begin = arcs.begin;
+  for (int size = arcs.size(); size > 1; size -= size / 2)
+    begin += unsigned(labels[begin + size / 2 - 1]) < unsigned(label) ? size / 2 : 0;
+  int end = begin;
+  while (end < arcs.end && labels[end] == label) ++end;
+  return {begin, end};
+}
+
 }  // namespace fsa

@@ -8,6 +8,7 @@
 //   expand(team, histogram, step, layer, reach) -> Listed
 //                                 lists the arcs that arrive within `reach` of the best, and perhaps others, as far as
 //                                 they fit. A barrier.
+//   kListsExactly                 false if it leaves out some unlikely arcs in reach, so that `reach` changes results
 //   claim(table, candidate, hash) the slot of its destination
 //   state_of(key)                 the state that a slot's key stands for
 //   keep(history, token, key)     writes the place of a token that the slot has become

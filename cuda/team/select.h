@@ -16,8 +16,8 @@ template <class KeyOf>
 KERNEL uint64 select_largest(Team& team, Histogram& histogram, int count, int wanted, KeyOf key_of) {
   uint64 low = ~0ull, high = 0;  // The answer stays within [low, high].
   EACH(i, count) {
-    low = smaller(low, key_of(i));
-    high = larger(high, key_of(i));
+    low = smaller<uint64>(low, key_of(i));
+    high = larger<uint64>(high, key_of(i));
   }
   low = team.reduce(low, Min());
   high = team.reduce(high, Max());
@@ -48,7 +48,7 @@ KERNEL uint64 select_largest(Team& team, Histogram& histogram, int count, int wa
     high = low + smaller(high - low, (1ull << shift) - 1);
   }
   uint64 least = ~0ull;
-  EACH(i, count) if (key_of(i) >= low) least = smaller(least, key_of(i));
+  EACH(i, count) if (key_of(i) >= low) least = smaller<uint64>(least, key_of(i));
   return team.reduce(least, Min());
 }
 

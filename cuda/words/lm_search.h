@@ -19,6 +19,8 @@ struct LexiconSpace {
   using Walk = LexiconWalk<Model>;
   using Place = typename Walk::Place;
 
+  static constexpr bool kListsExactly = false;
+
   Walk walk;
   Span<Candidate> candidates;
   Span<int> places;  // [candidate][field] of its destination
@@ -78,7 +80,7 @@ struct LexiconSpace {
           const float acoustic = step[token];
           if (acoustic < class_floor || from.score + acoustic < floor || token == last_class) return;
           const int arc = from.arcs.begin + item;
-          const Range arcs = from.walks_arcs ? Range{arc, arc + 1} : labelled(from.arcs, token);
+          const Range arcs = from.walks_arcs ? Range{arc, arc + 1} : labelled(batch.labels, from.arcs, token);
           for (int arc = arcs.begin; arc < arcs.end; ++arc) {
             if (from.score + batch.scores[arc] + acoustic < floor) continue;
             Place dest = place_of_source();
@@ -111,17 +113,6 @@ struct LexiconSpace {
 
   KERNEL Place dest(int candidate) const { return load_state<Place>({places.data, places.size()}, candidate); }
 
-  // The arcs that read a token. They are sorted as unsigned, so that the final ones come last.
-  KERNEL Range labelled(Range arcs, int token) const {
-    const Span<const int> labels = walk.batch.labels;
-    int begin = arcs.begin;
-    for (int size = arcs.size(); size > 1; size -= size / 2)
-      begin += unsigned(labels[begin + size / 2 - 1]) < unsigned(token) ? size / 2 : 0;
-    int end = begin;
-    while (end < arcs.end && labels[end] == token) ++end;
-    return {begin, end};
-  }
-
   KERNEL uint64 rank_of(const Step& step, int64 label) const {
     return label == walk.tree.rules.blank ? 0 : uint64(ordered_bits(step.row[label])) << 32 | ~unsigned(label);
   }
@@ -146,7 +137,7 @@ struct LexiconSpace {
       best = larger(best, larger(step[walk.tree.rules.blank], step[place.last_class]));
       if (!(step[top_class] > best)) continue;
       const Span<const int> splits = walk.batch.graphs.arc_splits;
-      const Range arcs = labelled({splits[place.node], splits[place.node + 1]}, top_class);
+      const Range arcs = labelled(walk.batch.labels, {splits[place.node], splits[place.node + 1]}, top_class);
       for (int arc = arcs.begin; arc < arcs.end; ++arc) {
         Place dest = load_state<Place>(layer.places, i);
         best = larger(best, walk.batch.scores[arc] + smaller(walk.follow(dest, arc).total, 0.0f) + step[top_class]);

@@ -68,6 +68,22 @@ def test_no_path_within_the_output_beam_is_lost_over_many_prunings(device, seed)
     assert len(expected) > 200
 
 
+@pytest.mark.parametrize("min_active", [0, 2])
+@pytest.mark.parametrize("seed", range(3))
+def test_no_path_that_stays_within_the_search_beam_is_lost(device, seed, min_active):
+    graph, log_probs = numbered(fsa.ctc_topo(3, device=device)), random_frames(seed, 6, 4, device=device)
+    graph.scores = random_frames(seed + 10, graph.num_arcs, device=device) / 4
+    paths = torch.tensor([path for path, _ in oracle.dense_paths(graph, log_probs.tolist())], device=device)
+    acoustic = torch.nn.functional.pad(log_probs, (0, 1, 0, 1))[torch.arange(7), graph.labels[paths].long()]
+    so_far = (graph.scores[paths] + acoustic).cumsum(1)  # [path][frame]
+    behind = so_far.amax(0) - so_far
+    within = paths[(behind.amax(1) <= 2) & (behind[:, -1] <= 1.5)].tolist()
+    lattice = fsa.intersect_dense_pruned(graph, dense(log_probs[None], [6]), 2, 1.5, min_active, 4, None, "frame")
+    found = set(zip(lattice.frame.tolist(), (lattice.number - 1).tolist()))
+    assert found >= {arc for path in within for arc in enumerate(path)}
+    assert len(within) > 3
+
+
 def many_states():
     """A search of it may hold 10,000 states, but this one holds few."""
     arcs = "0 0 0 0\n0 0 1 -1\n0 1 2 -1\n0 20000 -1 0\n1 0 0 0\n1 1 2 0\n20000"
