@@ -140,6 +140,14 @@ struct JoinPairs {
         [&](auto& crew, int64 i, Range walked) { join(crew, begin + i, walked); });
   }
 
+  // Keys are distinct and sorted, so one stands below its value by no more than the number that are absent. That
+  // leaves nothing to search where every pair is reached, as in an edit distance.
+  static KERNEL int position_of(int64 key, Span<const int64> keys) {
+    const int64 last = keys.size() - 1, absent = keys[last] - last;
+    const int begin = int(larger<int64>(key - absent, 0)), end = int(smaller(key, last));
+    return first_where(begin, end, [&](int i) { return keys[i] >= key; });
+  }
+
   template <class Crew>
   KERNEL void join(Crew& crew, int64 state, Range walked) const {
     const int output = outputs[state];
@@ -152,7 +160,7 @@ struct JoinPairs {
         [&](int arc, Range matches, int position) {
           if (!filling) return;
           product.each_match(at, arc, matches, [&](int a_arc, int b_arc, int64 key) {
-            dests[position] = first_where(0, int(keys.size()), [&](int i) { return keys[i] >= key; });
+            dests[position] = position_of(key, keys);
             a_map[position] = a_arc;
             b_map[position++] = b_arc;
           });
