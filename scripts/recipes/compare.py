@@ -35,7 +35,7 @@ STAGES = {
     "speechbrain": ("speechbrain_k2.run", []),
     "nemo": ("nemo_k2.run", ["compile-chars"]),
 }
-SHARED_SCRIPTS = ["inputs", "k2_lattices", "measures", "networks", "plain_search", "run_stage", "speech"]
+SHARED_SCRIPTS = ["inputs", "measures", "networks", "plain_search", "replay", "run_stage", "speech"]
 # Installed without their dependencies, some of which would bring another torch. The word pieces, and every
 # figure that rests on them, change with sentencepiece's version.
 PACKAGES = """speechbrain==1.1.2 lhotse==1.33.0 absl-py antlr4-python3-runtime==4.9.3 audioread certifi cffi

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Callable
+from functools import partial
 from multiprocessing.pool import ThreadPool
 from pathlib import Path
 from typing import Any
@@ -13,15 +14,15 @@ from icefall import decode
 from icefall.utils import get_alignments, get_texts
 from icefall_graphs import CHAR_LANG, PIECE_LANG, load, rescoring_grammar, word_table
 from inputs import NUM_PIECES
-from k2_lattices import k2s_lattice
 from measures import Report
 from networks import SOS_EOS, AttentionDecoder, lm_scorer, rnn_lm
-from places import is_under_k2
+from replay import Source, Tape, measure_words
 from speech import Batch, char_batches, piece_batches, piece_model, references, spelled
 
 import k2
 
 NUM_PATHS, NBEST_SCALE, LM_SCALES = 100, 0.5, [0.7]
+FRAMES_DRAWN_ALIKE = 50
 
 
 def only(result: Any) -> Any:
@@ -93,17 +94,18 @@ def _with_hlg(report: Report, lang: Path, batches: list[Batch]) -> None:
     words, graph = word_table(), load(lang / "HLG.pt")
     graph.lm_scores = graph.scores.clone()
     lattices = _lattices(report, graph, batches)
-    k2s = [k2s_lattice(f"{lang.name}.{i}", lattice.clone) for i, lattice in enumerate(lattices)]
+    tape = Tape(report.path.stem)
+    drawn = [k2.random_paths(tape(lattice.clone), True, NUM_PATHS).remove_axis(0).tolist() for lattice in lattices]
+    tape.close()
+    report.exact("random_paths, replayed", [path[:FRAMES_DRAWN_ALIKE] for paths in drawn for path in paths])
 
-    def texts(method: Callable[[k2.Fsa, Batch], Any], lattices: list[k2.Fsa]) -> list[str]:
-        copies = (lattice.clone() for lattice in lattices)  # Some methods edit their input.
+    def texts(method: Callable[[k2.Fsa, Batch], Any], source: Source) -> list[str]:
+        copies = (source(lattice.clone) for lattice in lattices)  # Some methods edit their input.
         return spelled(words, [row for pair in zip(copies, batches) for row in get_texts(only(method(*pair)))])
 
     for name, method in _lattice_methods().items():
-        with report.timed():
-            found = texts(method, lattices)
-        report.words(name, found, references(batches), sampled=not re.match("one_best|.*whole", name))
-        report.exact(f"{name}, on k2's lattices", found if is_under_k2() else texts(method, k2s))
+        sampled = not re.match("one_best|.*whole", name)
+        measure_words(report, name, partial(texts, method), references(batches), sampled)
 
 
 def chars(report: Report) -> None:

@@ -2,13 +2,10 @@
 
 from __future__ import annotations
 
-import contextlib
-import itertools
 from collections.abc import Callable
 from functools import partial
 from types import SimpleNamespace
 from typing import Any
-from unittest import mock
 
 import beam_search
 import torch
@@ -16,10 +13,10 @@ from icefall import ContextGraph, NgramLm
 from icefall_decoding import NUM_PATHS, only
 from icefall_graphs import PIECE_LANG, load, rescoring_grammar, word_table
 from inputs import NUM_PIECES
-from k2_lattices import k2s_lattice
 from measures import Report
 from networks import Transducer, lm_scorer, rnn_lm
-from places import INPUTS, is_under_k2
+from places import INPUTS
+from replay import Source, measure_words, through
 from speech import Batch, piece_batches, piece_model, references, spelled
 
 import k2
@@ -32,16 +29,6 @@ def _search(name: str, batches: list[Batch], options_of: Callable[[Batch], dict]
             only(search(model, encoder_out=batch.log_probs, encoder_out_lens=batch.lengths, **options_of(batch)))
             for batch in batches
         ]
-
-
-def _on_k2s_lattices(name: str) -> contextlib.AbstractContextManager:
-    """Every `fast_beam_search_*` gets its lattices from `fast_beam_search`."""
-    search, calls = beam_search.fast_beam_search, itertools.count()
-
-    def replaced(**options: Any) -> k2.Fsa:
-        return k2s_lattice(f"{name}.{next(calls)}", partial(search, **options))
-
-    return mock.patch.object(beam_search, "fast_beam_search", replaced)
 
 
 def graph_searches(report: Report) -> None:
@@ -62,8 +49,9 @@ def graph_searches(report: Report) -> None:
         limits = {"decoding_graph": graph, "beam": 20.0, "max_states": 64, "max_contexts": 8}
         return _search(name, batches, lambda batch: {**limits, **options_of(batch)})
 
-    def texts(name: str, graph: k2.Fsa, options_of: Callable[[Batch], dict]) -> list[str]:
-        found = [row for rows in run(f"fast_beam_search_{name}", graph, options_of) for row in rows]
+    def texts(name: str, graph: k2.Fsa, options_of: Callable[[Batch], dict], source: Source) -> list[str]:
+        with through(source, beam_search, "fast_beam_search"):
+            found = [row for rows in run(f"fast_beam_search_{name}", graph, options_of) for row in rows]
         return spelled(words, found) if graph is lg else pieces.decode(found)
 
     for name, graph, options_of in [
@@ -80,13 +68,7 @@ def graph_searches(report: Report) -> None:
         ),
     ]:
         title = f"fast_beam_search_{name}" + (", LG" if graph is lg else "")
-        with _on_k2s_lattices(title), report.timed() if is_under_k2() else contextlib.nullcontext():
-            found = from_k2s = texts(name, graph, options_of)
-        if not is_under_k2():
-            with report.timed():
-                found = texts(name, graph, options_of)
-        report.words(title, found, references(batches), "nbest" in name)
-        report.exact(f"{title}, on k2's lattices", from_k2s)
+        measure_words(report, title, partial(texts, name, graph, options_of), references(batches), "nbest" in name)
     with report.timed():
         timed = run("fast_beam_search_one_best", trivial, lambda _: {"return_timestamps": True})
     report.exact("timestamps", [row for result in timed for row in result.timestamps])

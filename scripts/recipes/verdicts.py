@@ -10,7 +10,7 @@ from measures import Arcs
 
 MAX_SIZE_RATIO = 1.05
 MAX_WER_GAP = 0.3
-MAX_SAMPLED_WER_GAP = 1.0  # Each side samples its own lattices. From the same ones, the words must be equal.
+MAX_SAMPLED_WER_GAP = 1.0  # Each side samples its own lattices. replay.py makes the exact check.
 SCORE_MARGIN = 0.01
 MAX_RELATIVE_ERROR = 1e-3
 MAX_PRUNED_ERROR = 1e-2  # Where the two sum over different paths: each prunes in its own way, if at all.
