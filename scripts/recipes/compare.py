@@ -1,7 +1,7 @@
 """Runs the k2 code of icefall, SpeechBrain and NeMo under k2 and under `compat/`, and compares. `make recipes`.
 
 Each stage runs in a process of its own, on one thread. Files, logs and the toolkits' packages are kept in .recipes.
-k2's side of a stage runs again only when its scripts or packages have changed; ours runs whenever the stage is chosen.
+k2's side of a stage runs again only when the scripts or packages have changed; ours runs whenever the stage is chosen.
 PEER_PYTHON names a Python that has k2, as for `make bench`. FSA_SPEECH names the speech data, and ICEFALL a folder
 with icefall's package and its LibriSpeech scripts in `local`.
 """
@@ -35,7 +35,6 @@ STAGES = {
     "speechbrain": ("speechbrain_k2.run", []),
     "nemo": ("nemo_k2.run", ["compile-chars"]),
 }
-SHARED_SCRIPTS = ["inputs", "measures", "networks", "plain_search", "replay", "run_stage", "speech"]
 # Installed without their dependencies, some of which would bring another torch. The word pieces, and every
 # figure that rests on them, change with sentencepiece's version.
 PACKAGES = """speechbrain==1.1.2 lhotse==1.33.0 absl-py antlr4-python3-runtime==4.9.3 audioread certifi cffi
@@ -96,12 +95,13 @@ class Side:
         function, needs = STAGES[stage]
         for earlier in needs:
             self.run(earlier)
-        return self.call(stage, function, stage_key(stage), again)
+        return self.call(stage, function, stages_key(), again)
 
 
-def stage_key(stage: str) -> str:
-    function, needs = STAGES[stage]
-    return digest(PACKAGES, NEMO, *map(source, [function.split(".")[0], *SHARED_SCRIPTS]), *map(stage_key, needs))
+def stages_key() -> str:
+    """Of all that a stage may run."""
+    modules = sorted(path.stem for path in HERE.glob("*.py") if path.stem not in ("compare", "verdicts"))
+    return digest(PACKAGES, NEMO, *map(source, modules))
 
 
 def print_rows(stage: str, theirs: dict[str, dict], ours: dict[str, dict]) -> list[bool]:

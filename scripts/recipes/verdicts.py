@@ -25,7 +25,7 @@ def verdict(theirs: dict[str, Any], ours: dict[str, Any]) -> tuple[bool, str, st
         gap = MAX_SAMPLED_WER_GAP if ours.get("sampled") else MAX_WER_GAP
         return b <= a + gap, f"WER {a:.2f}", f"WER {b:.2f}", _unequal(theirs["texts"], ours["texts"])
     if theirs["kind"] == "exact":
-        return a == b, f"{len(a):,} items", f"{len(b):,} items", _unequal(a, b)
+        return a == b != [], f"{len(a):,} items", f"{len(b):,} items", _unequal(a, b)
     if theirs["kind"] == "arcs":
         return _arcs_verdict(*(list(np.load(path).values()) for path in (a, b)), ours["beam"])
     a, b = np.load(a).astype(np.float64), np.load(b).astype(np.float64)
@@ -49,7 +49,10 @@ def _arcs_verdict(theirs: list[np.ndarray], ours: list[np.ndarray], beam: float)
         np.maximum.at(best, side.utterances, side.scores)
     a, wanted, b = (side.keys[side.scores > best[side.utterances] - beam + SCORE_MARGIN] for side in sides)
     lacking, lost, added = (len(np.setdiff1d(x, y.keys)) for x, y in ((a, found), (wanted, found), (b, k2s)))
-    difference = f"{lacking:,} only in k2's, {added:,} only in ours; {lost:,} lost of {len(wanted):,} needed"
+    difference = (
+        f"{lacking:,} only in k2's, {added:,} only in ours; "
+        f"{lost:,} lost of {len(wanted):,} needed, in {len(np.unique(wanted >> 48))} utterances"
+    )
     return len(wanted) > 0 and lost == 0, f"{len(a):,} arcs", f"{len(b):,} arcs", difference
 
 
